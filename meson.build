@@ -1,0 +1,18 @@
+project(
+  'pullback',
+  'cpp', 'cython',
+  meson_version: '>=1.3',
+  default_options: ['buildtype=release', 'b_ndebug=if-release', 'cpp_std=c++17', 'cython_language=cpp'],
+)
+
+py = import('python').find_installation(pure: false)
+
+numpy_include = run_command(py, '-c', 'import numpy; print(numpy.get_include())', check: true).stdout().strip()
+numpy = declare_dependency(
+  compile_args: ['-I' + numpy_include, '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION', '-DNPY_TARGET_VERSION=NPY_2_0_API_VERSION'],
+)
+cython_args = ['-I', meson.project_source_root() / 'src']
+
+subdir('csrc')
+
+install_subdir('src/pullback', install_dir: py.get_install_dir())

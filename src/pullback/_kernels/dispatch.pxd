@@ -1,0 +1,12 @@
+cdef class Kernel:
+    cdef readonly str name
+    cdef readonly object reference
+
+    # The result for `args`, in new memory: an array (never a NumPy scalar), a tuple of arrays, or None.
+    cdef object run(self, tuple args)
+    # Pointwise kernels only: write the result to `out`, which either is an operand or overlaps none.
+    cdef int run_into(self, object out, tuple args) except -1
+
+
+# Whether a host array of any dtype and layout holds a NaN.
+cdef bint has_nan(object array) except -1
