@@ -1,6 +1,9 @@
 cdef class Kernel:
     cdef readonly str name
     cdef readonly object reference
+    cdef const void* native
+    cdef bint widen
+    cdef tuple writes
 
     # The result for `args`, in new memory: an array (never a NumPy scalar), a tuple of arrays, or None.
     cdef object run(self, tuple args)

@@ -1,0 +1,13 @@
+// The choice among the builds of the vector code.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace pullback {
+
+std::vector<std::string> supported_instruction_sets();  // slowest first
+bool select_instruction_set(const char* name);
+const char* selected_instruction_set();
+
+}  // namespace pullback

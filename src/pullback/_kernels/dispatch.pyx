@@ -1,0 +1,214 @@
+# cython: language_level=3, auto_pickle=False
+"""The one point through which all array computation passes."""
+
+cimport numpy as cnp
+from cpython.ref cimport PyObject
+from libcpp.string cimport string
+from libcpp.vector cimport vector
+
+import contextvars
+
+import numpy as np
+
+cnp.import_array()
+
+
+cdef extern from "binding/module.h" namespace "pullback":
+    int initialize(object out_of_memory_error) except -1
+    int install_allocator() except -1
+    const void* find_native(const char* name)
+    object call_native(const void* native, tuple args, PyObject* out)
+    int native_has_nan(object array) except -2
+
+
+cdef extern from "runtime/allocator.h" namespace "pullback::memory":
+    size_t bytes_in_use()
+    size_t peak_bytes()
+    void reset_peak()
+    void release_cache()
+
+
+cdef extern from "runtime/pool.h" namespace "pullback" nogil:
+    int thread_count()
+    void set_thread_count(int count)
+
+
+cdef extern from "runtime/instruction_sets.h" namespace "pullback":
+    vector[string] supported_instruction_sets()
+    bint select_instruction_set(const char* name)
+    const char* selected_instruction_set()
+
+
+class OutOfMemoryError(RuntimeError):
+    """An array was too large to allocate."""
+
+
+def _prepare_context():
+    np.seterr(all="ignore")
+    install_allocator()
+
+
+initialize(OutOfMemoryError)
+
+# NumPy keeps its error state and its allocator in context variables, and copying a context is nearly free.
+cdef object reference_context = contextvars.Context()
+reference_context.run(_prepare_context)
+
+cdef tuple TOO_LARGE = ("array is too big", "iterator is too large", "Maximum allowed")
+
+
+cdef class Kernel:
+    """A named computation on arrays. `reference` takes the array namespace, then the kernel's arguments.
+
+    With `widen`, float16 operands are computed in float32 and the results rounded back; `writes` lists
+    the positions of the arguments that the kernel changes, which are rounded back too.
+    """
+
+    def __init__(self, str name not None, reference, bint widen=False, tuple writes not None=()):
+        self.name = name
+        self.reference = reference
+        self.widen = widen
+        self.writes = writes
+
+    def __repr__(self):
+        return f"<kernel {self.name}>"
+
+    def __call__(self, *args):
+        return self.run(args)
+
+    def into(self, out, *args):
+        """Write a pointwise kernel's result to `out`, which either is an operand or overlaps none."""
+        self.run_into(out, args)
+
+    cdef object run(self, tuple args):
+        if self.native != NULL:
+            result = call_native(self.native, args, NULL)
+            if result is not NotImplemented:
+                return result
+        if self.widen:
+            for arg in args:
+                if is_narrow(arg):
+                    return guarded(_run_widened, (self, args))
+        return owned(guarded(self.reference, (np,) + args), args)
+
+    cdef int run_into(self, object out, tuple args) except -1:
+        if self.native == NULL or call_native(self.native, args, <PyObject*>out) is NotImplemented:
+            guarded(np.copyto, (out, self.run(args), "unsafe"))
+        return 0
+
+
+def tuned(str name not None, reference, bint widen=True, tuple writes not None=()):
+    """The kernel that tries the native code registered under `name` before its reference."""
+    cdef Kernel kernel = Kernel(name, reference, widen, writes)
+    kernel.native = find_native(name.encode())
+    return kernel
+
+
+cdef object guarded(function, tuple args):
+    """Call `function` with NumPy's floating point warnings off and our allocator on."""
+    try:
+        return reference_context.copy().run(function, *args)
+    except MemoryError as error:
+        raise OutOfMemoryError(f"out of memory: {error}") from None
+    except ValueError as error:
+        if str(error).startswith(TOO_LARGE):
+            raise OutOfMemoryError(f"out of memory: {error}") from None
+        raise
+
+
+cdef object owned(result, tuple args):
+    """`result` as arrays that own their memory and share none with `args`."""
+    if cnp.PyArray_Check(result):
+        if cnp.PyArray_CHKFLAGS(<cnp.ndarray>result, cnp.NPY_ARRAY_OWNDATA):
+            for arg in args:
+                if arg is result:
+                    break
+            else:
+                return result
+        return guarded(np.array, (result,))
+    if isinstance(result, (tuple, list)):
+        return tuple([owned(part, args) for part in result])
+    if result is None:
+        return None
+    return guarded(np.array, (result,))
+
+
+cdef inline bint is_narrow(arg):
+    return cnp.PyArray_Check(arg) and cnp.PyArray_TYPE(<cnp.ndarray>arg) == cnp.NPY_FLOAT16
+
+
+cdef object narrowed(result):
+    if isinstance(result, tuple):
+        return tuple([narrowed(part) for part in result])
+    if result is not None and result.dtype == np.float32:
+        return result.astype(np.float16)
+    return result
+
+
+def _run_widened(Kernel kernel, tuple args):
+    wide = tuple([arg.astype(np.float32) if is_narrow(arg) else arg for arg in args])
+    result = kernel.run(wide)
+    for position in kernel.writes:
+        if wide[position] is not args[position]:
+            args[position][...] = wide[position]
+    return narrowed(result)
+
+
+cdef bint has_nan(object array) except -1:
+    cdef int found = native_has_nan(array)
+    if found >= 0:
+        return found
+    return array.dtype.kind in "fc" and bool(np.isnan(array).any())
+
+
+def contains_nan(array):
+    """Whether an array holds a NaN."""
+    return has_nan(array)
+
+
+def memory_allocated():
+    """The bytes held by live arrays that kernels made."""
+    return bytes_in_use()
+
+
+def max_memory_allocated():
+    """The most bytes held at once, workspaces included, since the last `reset_peak_memory()`."""
+    return peak_bytes()
+
+
+def reset_peak_memory():
+    """Restart `max_memory_allocated()` from the current use."""
+    reset_peak()
+
+
+def empty_cache():
+    """Return freed memory to the operating system."""
+    release_cache()
+
+
+def get_num_threads():
+    """The number of threads that a kernel may use, the caller included."""
+    return thread_count()
+
+
+def set_num_threads(int count):
+    """Set the number of threads that a kernel may use, the caller included."""
+    if count < 1:
+        raise RuntimeError(f"set_num_threads expects a positive integer, but got {count}")
+    set_thread_count(count)
+
+
+def instruction_sets():
+    """The instruction sets that both this build and this processor support, slowest first."""
+    return [name.decode() for name in supported_instruction_sets()]
+
+
+def current_instruction_set():
+    """The instruction set that kernels run on."""
+    return selected_instruction_set().decode()
+
+
+def use_instruction_set(str name not None):
+    """Run kernels on one of `instruction_sets()` from now on."""
+    if not select_instruction_set(name.encode()):
+        raise ValueError(f"instruction set {name!r} is not one of {instruction_sets()}")

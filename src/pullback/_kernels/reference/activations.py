@@ -1,0 +1,91 @@
+"""Activations, their derivatives times an incoming gradient `g`, and pointwise losses."""
+
+import math
+
+from . import Array, Namespace
+from .pointwise import scalars_as_arrays
+
+GELU_SCALE = math.sqrt(2 / math.pi)
+GELU_CUBIC = 0.044715
+
+
+def sigmoid(xp: Namespace, x: Array) -> Array:
+    decay = xp.exp(-xp.abs(x))
+    return xp.where(x < 0, decay, 1) / (1 + decay)
+
+
+def sigmoid_backward(xp: Namespace, g: Array, y: Array) -> Array:
+    return g * (1 - y) * y
+
+
+def tanh_backward(xp: Namespace, g: Array, y: Array) -> Array:
+    return g * (1 - y * y)
+
+
+def relu(xp: Namespace, x: Array) -> Array:
+    return xp.maximum(x, xp.zeros((), dtype=x.dtype))
+
+
+@scalars_as_arrays
+def relu_backward(xp: Namespace, g: Array, y: Array) -> Array:
+    return xp.where(y <= 0, 0, g)
+
+
+def leaky_relu(xp: Namespace, x: Array, slope: Array) -> Array:
+    return xp.where(x > 0, x, x * slope)
+
+
+@scalars_as_arrays
+def leaky_relu_backward(xp: Namespace, g: Array, x: Array, slope: Array) -> Array:
+    return xp.where(x > 0, g, g * slope)
+
+
+def _normal_cdf(xp: Namespace, x: Array) -> Array:
+    return xp.vectorize(lambda value: 0.5 * math.erfc(-float(value) / math.sqrt(2)), otypes=[x.dtype])(x)
+
+
+def gelu(xp: Namespace, x: Array) -> Array:
+    return x * _normal_cdf(xp, x)
+
+
+@scalars_as_arrays
+def gelu_backward(xp: Namespace, g: Array, x: Array) -> Array:
+    density = xp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+    return g * (_normal_cdf(xp, x) + x * density)
+
+
+def _gelu_gate(xp: Namespace, x: Array) -> Array:
+    # (1 + tanh(u)) / 2 = sigmoid(2u), which does not cancel for negative u.
+    return sigmoid(xp, 2 * GELU_SCALE * x * (1 + GELU_CUBIC * x * x))
+
+
+def gelu_tanh(xp: Namespace, x: Array) -> Array:
+    return x * _gelu_gate(xp, x)
+
+
+@scalars_as_arrays
+def gelu_tanh_backward(xp: Namespace, g: Array, x: Array) -> Array:
+    gate = _gelu_gate(xp, x)
+    return g * (gate + gate * (1 - gate) * x * (2 * GELU_SCALE * (1 + 3 * GELU_CUBIC * x * x)))
+
+
+def silu(xp: Namespace, x: Array) -> Array:
+    return x * sigmoid(xp, x)
+
+
+@scalars_as_arrays
+def silu_backward(xp: Namespace, g: Array, x: Array) -> Array:
+    gate = sigmoid(xp, x)
+    return g * (gate * (1 + x * (1 - gate)))
+
+
+@scalars_as_arrays
+def softplus(xp: Namespace, x: Array, beta: Array, threshold: Array) -> Array:
+    scaled = x * beta
+    smooth = xp.maximum(scaled, 0) + xp.log1p(xp.exp(-xp.abs(scaled)))
+    return xp.where(scaled > threshold, x, smooth / beta)
+
+
+@scalars_as_arrays
+def binary_cross_entropy(xp: Namespace, p: Array, target: Array) -> Array:
+    return (target - 1) * xp.maximum(xp.log1p(-p), -100) - target * xp.maximum(xp.log(p), -100)

@@ -1,0 +1,41 @@
+"""Making, copying and joining arrays of any dtype."""
+
+from typing import Any
+
+from . import Array, Namespace, Shape
+
+
+def empty(xp: Namespace, shape: Shape, dtype: Any) -> Array:
+    return xp.empty(shape, dtype=dtype)
+
+
+def full(xp: Namespace, shape: Shape, value: Any, dtype: Any) -> Array:
+    return xp.full(shape, value, dtype=dtype)
+
+
+def copy(xp: Namespace, x: Array) -> Array:
+    return xp.array(x, order="C")
+
+
+def _is_dense(x: Array) -> bool:
+    """Whether the elements fill one block of memory, in some order of the axes."""
+    expected = x.itemsize
+    for stride, size in sorted(zip(x.strides, x.shape)):
+        if size != 1 and stride != expected:
+            return False
+        expected *= size
+    return True
+
+
+def cast(xp: Namespace, x: Array, dtype: Any) -> Array:
+    return x.astype(dtype, order="K" if _is_dense(x) else "C")
+
+
+def assign(xp: Namespace, out: Array, x: Array) -> None:
+    if isinstance(x, xp.ndarray) and xp.may_share_memory(out, x):
+        x = x.copy()
+    xp.copyto(out, xp.asarray(x), casting="unsafe")
+
+
+def concatenate(xp: Namespace, axis: int, *arrays: Array) -> Array:
+    return xp.asarray(xp.concatenate(arrays, axis=axis), order="C")

@@ -1,0 +1,165 @@
+"""Pointwise arithmetic, comparison, selection and elementary functions."""
+
+import functools
+import math
+from collections.abc import Callable
+
+from . import Array, Namespace
+
+
+def scalars_as_arrays(reference: Callable[..., Array]) -> Callable[..., Array]:
+    """Give Python scalars the dtype of the floating operands, so that a function of one alone does not promote."""
+
+    @functools.wraps(reference)
+    def converted(xp: Namespace, *operands: Array) -> Array:
+        for operand in operands:
+            if isinstance(operand, xp.ndarray) and operand.dtype.kind == "f":
+                return reference(xp, *[xp.asarray(each, dtype=operand.dtype) for each in operands])
+        return reference(xp, *operands)
+
+    return converted
+
+
+def add(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.add(a, b)
+
+
+def sub(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.subtract(a, b)
+
+
+def mul(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.multiply(a, b)
+
+
+def div(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.true_divide(a, b)
+
+
+def add_scaled(xp: Namespace, a: Array, b: Array, alpha: Array) -> Array:
+    return a + alpha * b
+
+
+def addcmul(xp: Namespace, a: Array, b: Array, c: Array, value: Array) -> Array:
+    return a + value * b * c
+
+
+@scalars_as_arrays
+def addcdiv(xp: Namespace, a: Array, b: Array, c: Array, value: Array) -> Array:
+    return a + value * b / c
+
+
+@scalars_as_arrays
+def lerp(xp: Namespace, a: Array, b: Array, weight: Array) -> Array:
+    # Starting from the nearer end makes the weights 0 and 1 exact.
+    return xp.where(abs(weight) < 0.5, a + weight * (b - a), b - (b - a) * (1 - weight))
+
+
+def neg(xp: Namespace, x: Array) -> Array:
+    return xp.negative(x)
+
+
+def absolute(xp: Namespace, x: Array) -> Array:
+    return xp.abs(x)
+
+
+def sign(xp: Namespace, x: Array) -> Array:
+    if x.dtype.kind == "b":
+        return x.copy()
+    return xp.subtract(x > 0, x < 0, dtype=x.dtype)
+
+
+def sqrt(xp: Namespace, x: Array) -> Array:
+    return xp.sqrt(x)
+
+
+def rsqrt(xp: Namespace, x: Array) -> Array:
+    return 1 / xp.sqrt(x)
+
+
+def reciprocal(xp: Namespace, x: Array) -> Array:
+    return 1 / x
+
+
+def exp(xp: Namespace, x: Array) -> Array:
+    return xp.exp(x)
+
+
+def expm1(xp: Namespace, x: Array) -> Array:
+    return xp.expm1(x)
+
+
+def log(xp: Namespace, x: Array) -> Array:
+    return xp.log(x)
+
+
+def log1p(xp: Namespace, x: Array) -> Array:
+    return xp.log1p(x)
+
+
+def sin(xp: Namespace, x: Array) -> Array:
+    return xp.sin(x)
+
+
+def cos(xp: Namespace, x: Array) -> Array:
+    return xp.cos(x)
+
+
+def tanh(xp: Namespace, x: Array) -> Array:
+    return xp.tanh(x)
+
+
+def erf(xp: Namespace, x: Array) -> Array:
+    return xp.vectorize(math.erf, otypes=[x.dtype])(x)
+
+
+def power(xp: Namespace, base: Array, exponent: Array) -> Array:
+    dtype = xp.result_type(base, exponent)
+    if dtype.kind == "b":
+        return xp.logical_or(base, xp.logical_not(exponent))
+    if dtype.kind != "i":
+        return xp.power(base, exponent)
+    # A negative power of an integer truncates to zero, unless the base is 1 or -1.
+    base, exponent = xp.asarray(base, dtype=dtype), xp.asarray(exponent, dtype=dtype)
+    result = xp.power(base, xp.where(exponent < 0, exponent & 1, exponent))
+    return xp.where((exponent < 0) & (xp.abs(base) != 1), 0, result)
+
+
+def maximum(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.maximum(a, b)
+
+
+def minimum(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.minimum(a, b)
+
+
+def eq(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.equal(a, b)
+
+
+def ne(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.not_equal(a, b)
+
+
+def lt(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.less(a, b)
+
+
+def le(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.less_equal(a, b)
+
+
+def gt(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.greater(a, b)
+
+
+def ge(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.greater_equal(a, b)
+
+
+def where(xp: Namespace, mask: Array, a: Array, b: Array) -> Array:
+    return xp.where(mask, a, b)
+
+
+def keep(xp: Namespace, a: Array, mask: Array) -> Array:
+    return xp.where(mask, a, xp.zeros((), dtype=xp.result_type(a)))

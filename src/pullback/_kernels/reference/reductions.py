@@ -1,0 +1,39 @@
+"""Reductions over a set of axes, and softmax along one."""
+
+from . import Array, Namespace, Shape
+
+
+def total(xp: Namespace, x: Array, axes: Shape, keepdims: bool) -> Array:
+    # NumPy sums pairwise along the innermost axis only, so narrow floats need a wider accumulator.
+    accumulator = xp.float64 if x.dtype.kind == "f" else x.dtype
+    return xp.sum(x, axis=axes, dtype=accumulator, keepdims=keepdims).astype(x.dtype, copy=False)
+
+
+def amax(xp: Namespace, x: Array, axes: Shape, keepdims: bool) -> Array:
+    return xp.max(x, axis=axes, keepdims=keepdims)
+
+
+def amin(xp: Namespace, x: Array, axes: Shape, keepdims: bool) -> Array:
+    return xp.min(x, axis=axes, keepdims=keepdims)
+
+
+def _shifted(xp: Namespace, x: Array, axis: int) -> Array:
+    return x - xp.max(x, axis=axis, keepdims=True, initial=-xp.inf)
+
+
+def softmax(xp: Namespace, x: Array, axis: int) -> Array:
+    weights = xp.exp(_shifted(xp, x, axis))
+    return weights / xp.sum(weights, axis=axis, keepdims=True)
+
+
+def log_softmax(xp: Namespace, x: Array, axis: int) -> Array:
+    shifted = _shifted(xp, x, axis)
+    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis, keepdims=True))
+
+
+def softmax_backward(xp: Namespace, g: Array, y: Array, axis: int) -> Array:
+    return y * (g - xp.sum(g * y, axis=axis, keepdims=True))
+
+
+def log_softmax_backward(xp: Namespace, g: Array, y: Array, axis: int) -> Array:
+    return g - xp.exp(y) * xp.sum(g, axis=axis, keepdims=True)
