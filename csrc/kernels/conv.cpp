@@ -1,0 +1,115 @@
+// Chooses how to run each convolution.
+#include "kernels/conv.h"
+
+namespace pullback::ISA {
+namespace {
+
+// One window, which is the whole image: the convolution is a linear layer.
+bool is_fully_connected(const ConvShape& s) {
+    return std::all_of(s.axes, s.axes + 3, [](const WindowAxis& axis) {
+        return axis.kernel == axis.input && axis.padding == 0 && axis.output == 1 && axis.reach(1) == axis.input;
+    });
+}
+
+// Each position is mixed on its own, and there are enough of them to fill vectors.
+template <class T>
+bool is_channel_mix(const ConvShape& s) {
+    const auto is_trivial = [](const WindowAxis& axis) { return axis.kernel * axis.stride == 1 && axis.padding == 0; };
+    return std::all_of(s.axes, s.axes + 3, is_trivial) && s.outputs() >= 8 * width<T>;
+}
+
+template <class T>
+int conv_threads(const ConvShape& s) {
+    const double windows = double(s.images * s.groups) * double(s.outputs());
+    const double products = windows * double(s.in_channels * s.out_channels) * double(s.taps());
+    return threads_for(product_cycles<T>(products) + 0.5 * windows * double(s.in_channels + s.out_channels));
+}
+
+// Compares the shares of the arithmetic that would be useful with `channels`, or else positions, in the lanes.
+template <class T>
+bool prefers_planes(const ConvShape& s, Index channels) {
+    const double by_channels = double(channels) / round_up(channels, width<T>) * (channels > width<T> ? 1 : 0.7);
+    double frame = 1;
+    for (int dim = 0; dim < 3; ++dim) {
+        const WindowAxis& axis = s.axes[dim];
+        frame *= double(axis.output + (frame > 1 ? (axis.reach(1) - 1) / axis.stride : 0));
+    }
+    const double by_planes = double(s.outputs()) / (frame + width<T> / 2) * std::min(0.7, 0.2 * double(channels));
+    return by_planes > by_channels;
+}
+
+// The share of the (output, tap) pairs that meet the image and not its padding.
+double useful_share(const ConvShape& s) {
+    double share = 1;
+    for (const WindowAxis& axis : s.axes) {
+        const Index overhang = ceil_div(axis.padding, axis.stride) * ceil_div(axis.padding, axis.dilation);
+        share *= std::max(0.0, 1 - double(overhang + std::min<Index>(overhang, 1)) / double(axis.output * axis.kernel));
+    }
+    return share;
+}
+
+template <class T>
+void run(const Conv<T>& problem) {
+    const ConvShape& s = problem.shape;
+    const Index in = s.in_channels, out = s.out_channels, depth = in * s.taps(), plane = s.outputs();
+    if (is_fully_connected(s)) {
+        const BatchAxis groups{s.groups, depth, out * depth, out};
+        const Product<T> product{s.images, out, depth, {problem.x, s.groups * depth, 1}, {problem.w, 1, depth},
+                                 {problem.y, s.groups * out, 1}};
+        return ISA::run(Matmul<T>{product, 1, &groups});
+    }
+    if (is_channel_mix<T>(s)) {
+        const BatchAxis batch[] = {{s.images, 0, s.groups * in * plane, s.groups * out * plane},
+                                   {s.groups, out * in, in * plane, out * plane}};
+        const Product<T> product{out, plane, in, {problem.w, in, 1}, {problem.x, plane, 1}, {problem.y, plane, 1}};
+        return ISA::run(Matmul<T>{product, 2, batch});
+    }
+    const int threads = conv_threads<T>(s);
+    if (prefers_planes<T>(s, out)) return convolve_by_planes(problem, threads);
+    if (in >= 64 && useful_share(s) < 0.9) return convolve_by_taps(problem, threads);
+    convolve_by_windows(problem, threads);
+}
+
+template <class T>
+void run(const ConvInputGrad<T>& problem) {
+    const ConvShape& s = problem.shape;
+    const Index in = s.in_channels, out = s.out_channels, depth = in * s.taps(), plane = s.outputs();
+    if (is_fully_connected(s)) {
+        const BatchAxis groups{s.groups, out, out * depth, depth};
+        const Product<T> product{s.images, depth, out, {problem.g, s.groups * out, 1}, {problem.w, depth, 1},
+                                 {problem.dx, s.groups * depth, 1}};
+        return ISA::run(Matmul<T>{product, 1, &groups});
+    }
+    if (is_channel_mix<T>(s)) {
+        const BatchAxis batch[] = {{s.images, 0, s.groups * out * plane, s.groups * in * plane},
+                                   {s.groups, out * in, out * plane, in * plane}};
+        const Product<T> product{in, plane, out, {problem.w, 1, in}, {problem.g, plane, 1}, {problem.dx, plane, 1}};
+        return ISA::run(Matmul<T>{product, 2, batch});
+    }
+    const int threads = conv_threads<T>(s);
+    if (prefers_planes<T>(s, in)) return convolve_by_planes(problem, threads);
+    convolve_by_taps(problem, threads);
+}
+
+template <class T>
+void run(const ConvWeightGrad<T>& problem) {
+    const ConvShape& s = problem.shape;
+    const Index out = s.out_channels, depth = s.in_channels * s.taps();
+    if (is_fully_connected(s)) {
+        const BatchAxis groups{s.groups, out, depth, out * depth};
+        const Product<T> product{out, depth, s.images, {problem.g, 1, s.groups * out}, {problem.x, s.groups * depth, 1},
+                                 {problem.dw, depth, 1}};
+        return ISA::run(Matmul<T>{product, 1, &groups});
+    }
+    const int threads = conv_threads<T>(s);
+    if (2 * out <= width<T> && prefers_planes<T>(s, out)) return convolve_by_planes(problem, threads);
+    convolve_by_windows(problem, threads);
+}
+
+}  // namespace
+
+EXPORT_KERNEL(Conv)
+EXPORT_KERNEL(ConvInputGrad)
+EXPORT_KERNEL(ConvWeightGrad)
+
+}  // namespace pullback::ISA
