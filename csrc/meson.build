@@ -10,6 +10,7 @@ kernel_sources = files(
   'kernels/attention.cpp',
   'kernels/conv.cpp',
   'kernels/conv_planes.cpp',
+  'kernels/conv_stacks.cpp',
   'kernels/conv_taps.cpp',
   'kernels/conv_windows.cpp',
   'kernels/copy.cpp',

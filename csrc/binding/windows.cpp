@@ -111,6 +111,7 @@ PyObject* apply_pooling(const Call& call, bool takes_maxima) {
     const int rank = kernel.size();
     const Windows windows = windows_of(trailing(x.shape(), rank), kernel, call.integers(2), call.integers(3),
                                        takes_maxima ? call.integers(4) : ones(rank), &output);
+    require(windows.inputs() <= INT32_MAX);
     Array y = Array::create(type_of<T>, with_outputs(x.shape(), windows, rank));
     const Array indices = takes_maxima ? y.like(NPY_INT64) : Array();
     execute(Pooling<T>{windows, x.elements(0, x.ndim() - rank), x.data<T>(), y.data<T>(), indices.data<int64_t>()},

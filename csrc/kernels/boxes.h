@@ -1,8 +1,7 @@
 // Rectangular parts of an image, for convolution and pooling.
 #pragma once
 
-#include "kernels/problems.h"
-#include "simd/vector.h"
+#include "kernels/copy.h"
 
 namespace pullback::ISA {
 
@@ -47,6 +46,27 @@ inline Box inputs_under(const Windows& s, const Box& outputs) {
 inline void solve_axis(Box& box, int dim, Index stride, Index shift, Index begin, Index extent) {
     box.origin[dim] = -floor_div(shift - begin, stride);
     box.extent[dim] = floor_div(begin + extent - 1 - shift, stride) + 1 - box.origin[dim];
+}
+
+// The outputs whose windows span any of a box of inputs.
+inline Box outputs_over(const Windows& s, const Box& inputs) {
+    Box outputs;
+    for (int dim = 0; dim < 3; ++dim) {
+        const WindowAxis& axis = s.axes[dim];
+        const Index span = axis.reach(1) - 1;
+        solve_axis(outputs, dim, axis.stride, -axis.padding, inputs.origin[dim] - span, inputs.extent[dim] + span);
+    }
+    return intersection(outputs, output_plane(s));
+}
+
+// The largest extents of outputs_over for a box of these extents, wherever it lies.
+inline Box most_outputs_over(const Windows& s, const Box& inputs) {
+    Box outputs{};
+    for (int dim = 0; dim < 3; ++dim) {
+        const WindowAxis& axis = s.axes[dim];
+        outputs.extent[dim] = std::min(axis.output, ceil_div(inputs.extent[dim] + axis.reach(1) - 1, axis.stride));
+    }
+    return outputs;
 }
 
 template <class Body>
@@ -95,8 +115,6 @@ struct Pairing {
         return pairing;
     }
 
-    Index size() const { return counts[0] * counts[1] * counts[2]; }
-
     // Calls body(offset in a, offset in b, length).
     template <class Body>
     INLINE void for_each_row(const Body& body) const {
@@ -140,6 +158,23 @@ struct Pairing {
         store(target, shuffle<Alternate<0>>(load(source, std::min(span, width<T>)), high), count);
     }
 };
+
+// Copies what `frame` covers of `channels` adjacent planes to `target`, which has a row for each point of the frame.
+template <class T>
+void pack_channels_last(T* target, Index pitch, const Box& frame, const T* planes, const Box& plane, Index channels) {
+    Pairing::of(intersection(frame, plane), frame, plane).for_each_row([&](Index to, Index from, Index length) {
+        pack_matrix<T>(target + to * pitch, pitch, {planes + from, 1, plane.volume()}, length, channels);
+    });
+}
+
+// The reverse, for the points of `part`.
+template <class T>
+void unpack_channels_last(T* planes, const Box& plane, Index channels, const Box& part, const T* source, Index pitch,
+                          const Box& frame) {
+    Pairing::of(part, frame, plane).for_each_row([&](Index from, Index to, Index length) {
+        copy_matrix<T>(planes + to, plane.volume(), {source + from * pitch, 1, pitch}, channels, length);
+    });
+}
 
 // A box of each of several adjacent images.
 struct Region {
@@ -187,5 +222,15 @@ class Tiling {
 
 // Whether so many equal tasks keep the threads busy to the end.
 constexpr bool is_balanced(Index tasks, int threads) { return tasks % threads == 0 || tasks >= 6 * threads; }
+
+// Calls body(box, first plane, end plane, slot) on tasks that cover every box of every plane.
+template <class Body>
+void parallel_planes(const Tiling& boxes, Index planes, int threads, const Body& body) {
+    const Index ranges = threads == 1 ? 1 : std::min<Index>(planes, 4 * threads);
+    parallel_tasks(ranges * boxes.count(), threads, [&](Index task, int slot) {
+        const Index range = task / boxes.count();
+        body(boxes[task % boxes.count()].box, planes * range / ranges, planes * (range + 1) / ranges, slot);
+    });
+}
 
 }  // namespace pullback::ISA

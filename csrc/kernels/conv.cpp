@@ -38,15 +38,8 @@ bool prefers_planes(const ConvShape& s, Index channels) {
     return by_planes > by_channels;
 }
 
-// The share of the (output, tap) pairs that meet the image and not its padding.
-double useful_share(const ConvShape& s) {
-    double share = 1;
-    for (const WindowAxis& axis : s.axes) {
-        const Index overhang = ceil_div(axis.padding, axis.stride) * ceil_div(axis.padding, axis.dilation);
-        share *= std::max(0.0, 1 - double(overhang + std::min<Index>(overhang, 1)) / double(axis.output * axis.kernel));
-    }
-    return share;
-}
+template <class T>
+bool is_depthwise(const ConvShape& s) { return s.in_channels == 1 && s.out_channels == 1 && 2 * s.groups > width<T>; }
 
 template <class T>
 void run(const Conv<T>& problem) {
@@ -65,8 +58,8 @@ void run(const Conv<T>& problem) {
         return ISA::run(Matmul<T>{product, 2, batch});
     }
     const int threads = conv_threads<T>(s);
+    if (is_depthwise<T>(s)) return convolve_by_stacks(problem, threads);
     if (prefers_planes<T>(s, out)) return convolve_by_planes(problem, threads);
-    if (in >= 64 && useful_share(s) < 0.9) return convolve_by_taps(problem, threads);
     convolve_by_windows(problem, threads);
 }
 
@@ -87,6 +80,7 @@ void run(const ConvInputGrad<T>& problem) {
         return ISA::run(Matmul<T>{product, 2, batch});
     }
     const int threads = conv_threads<T>(s);
+    if (is_depthwise<T>(s)) return convolve_by_stacks(problem, threads);
     if (prefers_planes<T>(s, in)) return convolve_by_planes(problem, threads);
     convolve_by_taps(problem, threads);
 }
@@ -102,6 +96,7 @@ void run(const ConvWeightGrad<T>& problem) {
         return ISA::run(Matmul<T>{product, 1, &groups});
     }
     const int threads = conv_threads<T>(s);
+    if (is_depthwise<T>(s)) return convolve_by_stacks(problem, threads);
     if (2 * out <= width<T> && prefers_planes<T>(s, out)) return convolve_by_planes(problem, threads);
     convolve_by_windows(problem, threads);
 }

@@ -185,12 +185,11 @@ void convolve_by_planes(const ConvWeightGrad<T>& problem, int threads) {
     const PhasedInputs inputs(s, boxes.largest.box);
     const Index copy_size = s.in_channels * inputs.plane_size() + width<T>, pitch = spread_pitch<T>(inputs.frame_size());
     const Index regions = boxes.count() * s.images, ranges = std::min<Index>(s.groups, threads);
-    Index parts = 1;
-    while (!is_balanced(parts * ranges, threads) && parts < regions) ++parts;
     const Workspace<T> copies(copy_size, threads), gradients(s.out_channels * pitch, threads), masks(pitch, threads);
     const Workspace<Pairing> pairings(inputs.phase_count(), threads);
     const Workspace<Index> runs(weights);
-    const PartialGradients<T> partials(problem, parts);
+    const PartialGradients<T> partials(problem, ranges, regions, threads);
+    const Index parts = partials.parts;
     inputs.list_taps(runs.get(), s.in_channels);
 
     parallel_tasks(parts * ranges, threads, [&](Index task, int slot) {

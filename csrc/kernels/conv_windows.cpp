@@ -69,7 +69,7 @@ template <class T>
 void convolve_by_windows(const Conv<T>& problem, int threads) {
     const ConvShape& s = problem.shape;
     const Index taps = s.taps(), plane = s.outputs(), weights = s.in_channels * taps;
-    Index limit = 512, block = even_piece(s.out_channels, 2 * panel_width<T>, panel_width<T>);
+    Index limit = 768, block = even_piece(s.out_channels, 2 * panel_width<T>, panel_width<T>);
     Tiling regions(s.images, output_plane(s), limit);
     while (!is_balanced(regions.count() * s.groups * ceil_div(s.out_channels, block), threads) && limit > 48) {
         if (block > panel_width<T>) {
@@ -106,13 +106,10 @@ void convolve_by_windows(const Conv<T>& problem, int threads) {
             }
         }
 
-        const Pairing rows = Pairing::of(region.box, region.box, output_plane(s));
         for (Index image = 0; image < region.images; ++image) {
             const T* sum = sums.get(slot) + image * region.box.volume() * pitch;
             T* y = problem.y + group_offset(s, region.first_image + image, group, s.out_channels, plane);
-            rows.for_each_row([&](Index from, Index to, Index length) {
-                copy_matrix<T>(y + first_out * plane + to, plane, {sum + from * pitch, 1, pitch}, outs, length);
-            });
+            unpack_channels_last(y + first_out * plane, output_plane(s), outs, region.box, sum, pitch, region.box);
         }
     });
 }
@@ -126,15 +123,14 @@ void convolve_by_windows(const ConvWeightGrad<T>& problem, int threads) {
     const Index channels = even_piece(s.in_channels, 512 / taps);
     const Index out_blocks = ceil_div(s.out_channels, block), in_blocks = ceil_div(s.in_channels, channels);
     const Index blocks = s.groups * in_blocks * out_blocks, most_steps = regions.largest.positions();
-    Index parts = 1;
-    while (!is_balanced(parts * blocks, threads) && parts < regions.count()) ++parts;
 
     const Index pitch = spread_pitch<T>(std::min(block, s.out_channels));
     const PaddedInputs<T> inputs(s, regions.largest, channels);
     const Workspace<T> copies(inputs.size(), threads), panels(most_steps * panel_width<T>, threads);
     const Workspace<T> sums(channels * taps * pitch, threads);
     const Workspace<Index> weight_offsets(channels * taps), position_offsets(most_steps, threads);
-    const PartialGradients<T> partials(problem, parts);
+    const PartialGradients<T> partials(problem, blocks, regions.count(), threads);
+    const Index parts = partials.parts;
     inputs.list_weights(weight_offsets.get());
 
     parallel_tasks(parts * blocks, threads, [&](Index task, int slot) {
@@ -149,16 +145,12 @@ void convolve_by_windows(const ConvWeightGrad<T>& problem, int threads) {
             if (moved && inputs.has_padding(region)) fill_run(copies.get(slot), T(0), inputs.size());
             inputs.fill(copies.get(slot), problem.x, region, group, first_in, ins);
             inputs.list_positions(position_offsets.get(slot), region);
-            const Pairing rows = Pairing::of(region.box, region.box, output_plane(s));
             for (Index out = 0; out < outs; out += panel_width<T>) {
                 const Index columns = std::min(panel_width<T>, outs - out), step = round_up(columns, width<T>);
                 for (Index image = 0; image < region.images; ++image) {
                     const T* g = problem.g + group_offset(s, region.first_image + image, group, s.out_channels, plane);
-                    T* panel = panels.get(slot) + image * region.box.volume() * step;
-                    rows.for_each_row([&](Index to, Index from, Index length) {
-                        pack_matrix<T>(panel + to * step, step, {g + (first_out + out) * plane + from, 1, plane}, length,
-                                       columns);
-                    });
+                    pack_channels_last(panels.get(slot) + image * region.box.volume() * step, step, region.box,
+                                       g + (first_out + out) * plane, output_plane(s), columns);
                 }
                 multiply_panel<T>({ins * taps, step, region.positions(), copies.get(slot), weight_offsets.get(),
                                    position_offsets.get(slot), panels.get(slot), step, sums.get(slot) + out, pitch,

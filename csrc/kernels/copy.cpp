@@ -1,6 +1,8 @@
 // Copies, transposes and conversions.
 #include "kernels/copy.h"
 
+#include <cstdlib>
+
 namespace pullback::ISA {
 namespace {
 
@@ -42,19 +44,17 @@ void transpose_edge(T* target, Index pitch, const T* source, Index stride, Index
 }
 
 template <class T>
-void transpose_matrix(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns, bool padded) {
-    constexpr Index side = width<T>;
-    for (Index column = 0; column < columns; column += side) {
-        const Index across = std::min(side, columns - column);
-        for (Index row = 0; row < rows; row += side) {
-            T* corner = target + row * pitch + column;
-            if (across == side && row + side <= rows) {
-                transpose_square(corner, pitch, source.at(row, column), source.column_stride);
-            } else {
-                transpose_edge(corner, pitch, source.at(row, column), source.column_stride, std::min(side, rows - row),
-                               across, padded ? side : across);
-            }
-        }
+INLINE void transpose_tile(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns, bool padded) {
+    if (rows >= width<T> && columns >= width<T>) return transpose_square(target, pitch, source.data, source.column_stride);
+    columns = std::min(columns, width<T>);
+    transpose_edge(target, pitch, source.data, source.column_stride, std::min(rows, width<T>), columns,
+                   padded ? width<T> : columns);
+}
+
+template <class T>
+void transpose_band(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns, bool padded) {
+    for (Index column = 0; column < columns; column += width<T>) {
+        transpose_tile(target + column, pitch, source.from(0, column), rows, columns - column, padded);
     }
 }
 
@@ -68,6 +68,38 @@ void copy_rows(T* target, Index pitch, Matrix<const T> source, Index rows, Index
             store(target + whole, load(from + whole, rest));
         } else if (rest) {
             store(target + whole, load(from + whole, rest), rest);
+        }
+    }
+}
+
+// Stores to rows that fall in the same cache sets are several times slower in turn than one row after another.
+template <class T>
+void transpose_staged_band(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns, bool padded) {
+    constexpr Index length = 512 / sizeof(T);
+    alignas(vector_bytes) T stage[width<T> * length];
+    rows = std::min(rows, width<T>);
+    for (Index column = 0; column < columns; column += length) {
+        const Index count = std::min(length, columns - column);
+        transpose_band(stage, length, source.from(0, column), rows, count, true);
+        copy_rows<T>(target + column, pitch, {stage, length, 1}, rows, count, padded);
+    }
+}
+
+// Walks whichever side is more spread out in the order of its memory.
+template <class T>
+void transpose_matrix(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns, bool padded) {
+    const bool staged = pitch * sizeof(T) % 2048 == 0 && columns > 2 * width<T>;
+    if (staged || std::abs(pitch) > std::abs(source.column_stride)) {
+        const auto band = staged ? transpose_staged_band<T> : transpose_band<T>;
+        for (Index row = 0; row < rows; row += width<T>) {
+            band(target + row * pitch, pitch, source.from(row, 0), rows - row, columns, padded);
+        }
+        return;
+    }
+    for (Index column = 0; column < columns; column += width<T>) {
+        for (Index row = 0; row < rows; row += width<T>) {
+            transpose_tile(target + row * pitch + column, pitch, source.from(row, column), rows - row, columns - column,
+                           padded);
         }
     }
 }

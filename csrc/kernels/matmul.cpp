@@ -94,6 +94,13 @@ void deposit(const Product<T>& p, const T* buffer, Index pitch) {
 
 template <class T>
 void multiply_panels(const Product<T>& p, T* packed_b, T* packed_a) {
+    // A shallow product is bound by writing c, which is fastest a few whole rows at a time.
+    if (p.k <= 8 && p.m > 2 * tile_rows && p.n > 4 * panel_width<T> && p.b.column_stride == 1) {
+        for (Index row = 0; row < p.m; row += tile_rows) {
+            multiply_panels<T>(block_of(p, row, tile_rows, 0, p.n), packed_b, nullptr);
+        }
+        return;
+    }
     const bool in_place = reads_b_in_place(p);
     // With few rows, b is read once; short steps walk it nearly in the order of memory.
     const bool streams_b = in_place && p.m <= tile_rows && p.n > 4 * panel_width<T>;

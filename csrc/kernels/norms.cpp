@@ -1,5 +1,6 @@
 // Batch and layer normalisation. With u = (x - mean) / sqrt(var + eps) and h the gradient of u:
 // dx = (h - mean(h) - u mean(h u)) / sqrt(var + eps).
+#include "kernels/copy.h"
 #include "kernels/slices.h"
 
 namespace pullback::ISA {
@@ -10,14 +11,41 @@ int norm_threads(AxisSplit shape, Index sets) {
     return threads_for(0.15 * sizeof(T) * double(shape.size()) + 60.0 * double(sets));
 }
 
-// Calls body(slice, first channel) on slices that cover every channel.
+// The arrays of the full shape that a kernel reads and writes. `g` is optional.
+template <class T>
+struct Full {
+    const T *x, *g;
+    T* out;
+};
+
+// Channels of a few elements, as in instance norm, are transposed so that each takes a lane.
 template <class T, class Body>
-void parallel_channels(AxisSplit shape, const Body& body) {
+void parallel_short_channels(AxisSplit shape, Full<T> full, const Body& body) {
+    const Index length = shape.inner, slices = ceil_div(shape.length, width<T>), size = length * width<T>;
+    const int threads = norm_threads<T>(shape, slices);
+    const Workspace<T> buffers(3 * size, threads);
+    parallel_ranges(slices, threads, 1, [&](Index begin, Index end, int slot) {
+        T *x = buffers.get(slot), *g = x + size, *out = g + size;
+        for (Index channel = begin * width<T>; channel < end * width<T>; channel += width<T>) {
+            const Index lanes = std::min(width<T>, shape.length - channel), first = channel * length;
+            pack_matrix<T>(x, width<T>, {full.x + first, 1, length}, length, lanes);
+            if (full.g) pack_matrix<T>(g, width<T>, {full.g + first, 1, length}, length, lanes);
+            body({0, length, width<T>, lanes, true}, channel, {x, g, out});
+            copy_matrix<T>(full.out + first, length, {out, 1, width<T>}, lanes, length);
+        }
+    });
+}
+
+// Calls body(slice, first channel, arrays) on slices that cover every channel.
+template <class T, class Body>
+void parallel_channels(AxisSplit shape, Full<T> full, const Body& body) {
+    if (shape.outer == 1 && shape.inner <= 4 * width<T>) return parallel_short_channels(shape, full, body);
     const Index together = shape.inner == 1 ? width<T> : 1, slices = ceil_div(shape.length, together);
     parallel_ranges(slices, norm_threads<T>(shape, slices), 1, [&](Index begin, Index end, int) {
         for (Index channel = begin * together; channel < end * together; channel += together) {
             const Index length = shape.inner == 1 ? std::min(together, shape.length - channel) : shape.inner;
-            body({channel * shape.inner, shape.outer, shape.length * shape.inner, length, shape.inner == 1}, channel);
+            const Slice<T> slice{channel * shape.inner, shape.outer, shape.length * shape.inner, length, shape.inner == 1};
+            body(slice, channel, full);
         }
     });
 }
@@ -34,28 +62,26 @@ INLINE std::array<Vec<T>, 2> mean_and_variance(const Slice<T>& slice, const T* x
 }
 
 template <class T>
-void batch_norm(const Norm<T>& problem) {
-    parallel_channels<T>(problem.shape, [&](const Slice<T> slice, Index channel) {
-        const Norm<T> p = problem;
-        const std::array<Vec<T>, 2> moments = mean_and_variance(slice, p.x);
+void batch_norm(const Norm<T>& p) {
+    parallel_channels<T>(p.shape, {p.x, nullptr, p.y}, [&](const Slice<T> slice, Index channel, const Full<T> full) {
+        const std::array<Vec<T>, 2> moments = mean_and_variance(slice, full.x);
         const Vec<T> mean = moments[0], bias = p.bias ? slice.read(p.bias + channel) : Vec<T>{};
         const Vec<T> scale = (p.weight ? slice.read(p.weight + channel) : splat<Vec<T>>(1)) / sqrt(moments[1] + p.eps);
         slice.write(p.mean + channel, mean);
         slice.write(p.var + channel, moments[1]);
         slice.each([&](Index at, auto lanes) {
-            store(p.y + at, multiply_add(load(p.x + at, lanes) - mean, scale, bias), lanes);
+            store(full.out + at, multiply_add(load(full.x + at, lanes) - mean, scale, bias), lanes);
         });
     });
 }
 
 template <class T>
-void batch_norm_backward(const NormBackward<T>& problem) {
-    parallel_channels<T>(problem.shape, [&](const Slice<T> slice, Index channel) {
-        const NormBackward<T> p = problem;
+void batch_norm_backward(const NormBackward<T>& p) {
+    parallel_channels<T>(p.shape, {p.x, p.g, p.dx}, [&](const Slice<T> slice, Index channel, const Full<T> full) {
         const Vec<T> mean = slice.read(p.mean + channel), inverse = 1 / sqrt(slice.read(p.var + channel) + p.eps);
         const std::array<Vec<T>, 2> sums = slice.template sums<2>([&](Index at, auto lanes) {
-            const Vec<T> g = load(p.g + at, lanes);
-            return std::array<Vec<T>, 2>{g, g * (load(p.x + at, lanes) - mean)};
+            const Vec<T> g = load(full.g + at, lanes);
+            return std::array<Vec<T>, 2>{g, g * (load(full.x + at, lanes) - mean)};
         });
         const Vec<T> dweight = sums[1] * inverse;
         slice.write(p.dbias + channel, sums[0]);
@@ -63,8 +89,8 @@ void batch_norm_backward(const NormBackward<T>& problem) {
         const Vec<T> shift = sums[0] / slice.count(), slope = -dweight / slice.count() * inverse;
         const Vec<T> scale = p.weight ? inverse * slice.read(p.weight + channel) : inverse;
         slice.each([&](Index at, auto lanes) {
-            const Vec<T> centred = load(p.x + at, lanes) - mean;
-            store(p.dx + at, multiply_add(centred, slope, load(p.g + at, lanes) - shift) * scale, lanes);
+            const Vec<T> centred = load(full.x + at, lanes) - mean;
+            store(full.out + at, multiply_add(centred, slope, load(full.g + at, lanes) - shift) * scale, lanes);
         });
     });
 }
@@ -72,6 +98,11 @@ void batch_norm_backward(const NormBackward<T>& problem) {
 template <class T>
 void layer_norm(const Norm<T>& problem) {
     const Index rows = problem.shape.outer, length = problem.shape.length;
+    if (!problem.weight && !problem.bias) {
+        Norm<T> rows_as_channels = problem;
+        rows_as_channels.shape = {1, rows, length};
+        return batch_norm(rows_as_channels);
+    }
     parallel_ranges(rows, norm_threads<T>(problem.shape, rows), 1, [&](Index begin, Index end, int) {
         const Norm<T> p = problem;
         const Slice<T> slice = row_slice<T>(0, length);

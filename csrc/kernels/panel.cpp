@@ -84,18 +84,36 @@ void multiply_all_tiles(const Panel<T>& panel, std::index_sequence<Shape...>) {
     }
 }
 
-// Partial sums move to doubles this often, so that the error of a long dot product stays small.
+// Long dot products are summed in chunks, which keeps their error small.
 template <class T>
 constexpr Index dot_chunk = 128 * width<T>;
 
+template <class V>
+INLINE V add_pairs(V a, V b) { return shuffle<Alternate<0>>(a, b) + shuffle<Alternate<1>>(a, b); }
+
+// Adds the sum of each vector's lanes to its total. Four vectors share their shuffles.
+template <class T, int Count>
+INLINE void add_lane_sums(T (&totals)[Count], const Vec<T> (&sums)[Count]) {
+    if constexpr (Count == 4 && width<T> >= 4) {
+        Vec<T> packed = add_pairs(add_pairs(sums[0], sums[1]), add_pairs(sums[2], sums[3]));
+        UNROLL for (Index lanes = width<T> / 4; lanes > 1; lanes /= 2) packed = add_pairs(packed, packed);
+        UNROLL for (int j = 0; j < Count; ++j) totals[j] += packed[j];
+    } else {
+        UNROLL for (int j = 0; j < Count; ++j) totals[j] += sum_lanes(sums[j])[0];
+    }
+}
+
 template <class T, int Rows, int Columns, bool Masked>
-void multiply_dot_tile(const Dots<T>& dots, Index row, Index column) {
+INLINE void multiply_dot_tile(const Dots<T>& dots, Index row, Index column) {
     const T* a = dots.a + row * dots.a_pitch;
     const T* b[Columns];
     UNROLL for (int j = 0; j < Columns; ++j) b[j] = dots.b + dots.b_rows[column + j];
-    double totals[Rows][Columns] = {};
+    T totals[Rows][Columns] = {};
     for (Index begin = 0; begin < dots.depth; begin += dot_chunk<T>) {
-        Vec<T> sums[Rows][Columns] = {};
+        Vec<T> sums[Rows][Columns];
+        UNROLL for (int i = 0; i < Rows; ++i) {
+            UNROLL for (int j = 0; j < Columns; ++j) sums[i][j] = Vec<T>{};
+        }
         for_each_vector<T>(begin, std::min(dots.depth, begin + dot_chunk<T>), [&](Index k, auto lanes) INLINE_LAMBDA {
             Vec<T> left[Rows];
             UNROLL for (int i = 0; i < Rows; ++i) left[i] = load(a + i * dots.a_pitch + k, lanes);
@@ -105,27 +123,25 @@ void multiply_dot_tile(const Dots<T>& dots, Index row, Index column) {
                 UNROLL for (int i = 0; i < Rows; ++i) sums[i][j] = multiply_add(left[i], right, sums[i][j]);
             }
         });
-        UNROLL for (int i = 0; i < Rows; ++i) {
-            UNROLL for (int j = 0; j < Columns; ++j) totals[i][j] += sum_lanes(sums[i][j])[0];
-        }
+        UNROLL for (int i = 0; i < Rows; ++i) add_lane_sums(totals[i], sums[i]);
     }
     UNROLL for (int i = 0; i < Rows; ++i) {
         UNROLL for (int j = 0; j < Columns; ++j) {
             T& result = *dots.c.at(row + i, column + j);
-            result = dots.accumulate ? result + T(totals[i][j]) : T(totals[i][j]);
+            result = dots.accumulate ? result + totals[i][j] : totals[i][j];
         }
     }
 }
 
 template <class T, int Columns, bool Masked>
-void multiply_dot_columns(const Dots<T>& dots, Index column) {
+INLINE void multiply_dot_columns(const Dots<T>& dots, Index column) {
     Index row = 0;
     for (; row + 2 <= dots.rows; row += 2) multiply_dot_tile<T, 2, Columns, Masked>(dots, row, column);
     if (row < dots.rows) multiply_dot_tile<T, 1, Columns, Masked>(dots, row, column);
 }
 
 template <class T, bool Masked>
-void multiply_all_dots(const Dots<T>& dots) {
+void multiply_all_dots(const Dots<T> dots) {
     Index column = 0;
     for (; column + 4 <= dots.columns; column += 4) multiply_dot_columns<T, 4, Masked>(dots, column);
     for (; column < dots.columns; ++column) multiply_dot_columns<T, 1, Masked>(dots, column);

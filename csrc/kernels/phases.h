@@ -92,14 +92,4 @@ inline Tiling plane_tiling(const Box& plane, Index planes, Index per_position, i
     return {1, plane, limit};
 }
 
-// Calls body(box, first plane, end plane, slot) on tasks that cover every box of every plane.
-template <class Body>
-void parallel_planes(const Tiling& boxes, Index planes, int threads, const Body& body) {
-    const Index ranges = threads == 1 ? 1 : std::min<Index>(planes, 4 * threads);
-    parallel_tasks(ranges * boxes.count(), threads, [&](Index task, int slot) {
-        const Index range = task / boxes.count();
-        body(boxes[task % boxes.count()].box, planes * range / ranges, planes * (range + 1) / ranges, slot);
-    });
-}
-
 }  // namespace pullback::ISA

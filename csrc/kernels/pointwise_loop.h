@@ -79,9 +79,11 @@ struct PointwiseLoop<Function> {
     template <size_t... Position>
     static INLINE void run_rows(const Block& block, std::index_sequence<Position...>) {
         alignas(vector_bytes) char copies[arity][vector_bytes];
-        for (Index row = 0; row < block.rows; ++row) {
-            run_row(block.operands[0].data + row * block.operands[0].row_stride, block.columns,
-                    Cursor<Parameters>(block.operands[Position + 1], row, copies[Position])...);
+        const Index rows = block.rows, columns = block.columns;
+        const Block::Operand out = block.operands[0], inputs[] = {block.operands[Position + 1]...};
+        for (Index row = 0; row < rows; ++row) {
+            run_row(out.data + row * out.row_stride, columns,
+                    Cursor<Parameters>(inputs[Position], row, copies[Position])...);
         }
     }
 

@@ -1,150 +1,98 @@
-// Pooling. Sums are convolutions with a kernel of ones, and maxima use the same layout of phases.
+// Pooling on the layout of stacks.h.
 #include "kernels/conv.h"
-#include "kernels/phases.h"
+#include "kernels/stacks.h"
 
 namespace pullback::ISA {
 namespace {
 
 int pooling_threads(const Windows& s, Index planes) {
-    return threads_for(double(planes) * (0.3 * double(s.outputs()) * double(s.taps()) + 0.3 * double(s.inputs())));
+    return threads_for(double(planes) * (0.1 * double(s.outputs()) * double(s.taps()) + 0.5 * double(s.inputs())));
 }
 
-// Vectors pay only if rows of outputs are not tiny. They hold positions as floats, which must be exact.
-bool suits_vectors(const Windows& s) { return s.axes[2].output >= 3 && s.inputs() < (1 << 24); }
+// Positions are integers as wide as T, so that they can be selected and transposed beside the values.
+template <class T>
+using Position = Element<Ints<Vec<T>>>;
 
-// Calls body(output, first input, inputs) on the rows of every window of a plane, clipped to the plane.
-template <class Body>
-void for_each_window_row(const Windows& s, const Body& body) {
-    const Box plane = input_plane(s);
-    Index output = 0;
-    for_each_point(output_plane(s), [&](const Index(&point)[3]) {
-        Box taps;
-        Index corner[3];
-        for (int dim = 0; dim < 3; ++dim) {
-            corner[dim] = point[dim] * s.axes[dim].stride - s.axes[dim].padding;
-            solve_axis(taps, dim, s.axes[dim].dilation, corner[dim], 0, s.axes[dim].input);
-        }
-        taps = intersection(taps, kernel_box(s));
-        const Index length = taps.extent[2];
-        taps.extent[2] = std::min<Index>(length, 1);
-        for_each_point(taps, [&](const Index(&tap)[3]) {
-            Index input[3];
-            for (int dim = 0; dim < 3; ++dim) input[dim] = corner[dim] + tap[dim] * s.axes[dim].dilation;
-            body(output, plane.offset_of(input), length);
-        });
-        ++output;
+// For each point of the frame, its position in the input plane, or -1 in the padding.
+template <class T>
+void number_frame(Position<T>* numbers, const Box& frame, const Box& plane) {
+    std::fill_n(numbers, frame.volume(), -1);
+    Pairing::of(intersection(frame, plane), frame, plane).for_each_row([&](Index to, Index from, Index length) {
+        for (Index x = 0; x < length; ++x) numbers[to + x] = Position<T>(from + x);
     });
 }
 
 template <class T>
-void pool_windows(const Pooling<T>& problem, Index begin, Index end) {
-    const Windows& s = problem.shape;
-    const Index inputs = s.inputs(), outputs = s.outputs(), step = s.axes[2].dilation;
-    fill_run(problem.y + begin * outputs, problem.indices ? -infinity<T> : 0, (end - begin) * outputs);
-    if (problem.indices) std::fill(problem.indices + begin * outputs, problem.indices + end * outputs, -1);
-    for_each_window_row(s, [&](Index output, Index first, Index length) {
-        for (Index plane = begin; plane < end; ++plane) {
-            const T* x = problem.x + plane * inputs;
-            T& y = problem.y[plane * outputs + output];
-            if (!problem.indices) {
-                Vec<T> sum{};
-                for_each_vector<T>(first, first + length, [&](Index at, auto lanes) { sum += load(x + at, lanes); });
-                y += sum_lanes(sum)[0];
-                continue;
-            }
-            int64_t& index = problem.indices[plane * outputs + output];
-            for (Index input = first; input < first + length * step; input += step) {
-                const bool wins = index < 0 || x[input] > y || x[input] != x[input];
-                y = wins ? x[input] : y;
-                index = wins ? input : index;
-            }
-        }
-    });
-}
-
-// Padding is -inf at position -1, and a window starts from its first real position, so padding never wins.
-template <class T>
-void max_pool_vectors(const Pooling<T>& problem, int threads) {
+void find_maxima(const typename StackWorkspace<T>::Slot memory, Index windows, Index taps, const Position<T>* numbers,
+                 T* winners) {
     using V = Vec<T>;
-    const Windows& s = problem.shape;
-    const Tiling boxes = plane_tiling(output_plane(s), problem.planes, 2 * ceil_div(s.inputs(), s.outputs()), threads);
-    const PhasedInputs inputs(s, boxes.largest.box);
-    const Index copy_size = inputs.plane_size() + width<T>, frame_size = inputs.frame_size() + width<T>, taps = s.taps();
-    const Workspace<T> numbering(s.inputs()), copies(copy_size, threads), positions(copy_size, threads);
-    const Workspace<T> maxima(frame_size, threads), winners(frame_size, threads);
-    const Workspace<Pairing> pairings(inputs.phase_count(), threads);
-    const Workspace<Index> runs(taps);
-    inputs.list_taps(runs.get(), 1);
-    for (Index input = 0; input < s.inputs(); ++input) numbering.get()[input] = T(input);
+    for (Index window = 0; window < windows; ++window) {
+        const Index base = memory.windows[window];
+        const auto number = [&](Index tap) { return numbers[size_t(base + memory.taps[tap]) / width<T>]; };
+        Index tap = 0;
+        while (tap < taps && number(tap) < 0) ++tap;
+        V peak = splat<V>(-infinity<T>);
+        Ints<V> winner = splat<Ints<V>>(tap < taps ? number(tap) : -1);
+        for (; tap < taps; ++tap) {
+            if (number(tap) < 0) continue;
+            const V value = load(memory.frame + base + memory.taps[tap]);
+            const Ints<V> place = splat<Ints<V>>(number(tap));
+            winner = value > peak ? place : winner;
+            winner = value != value ? place : winner;
+            peak = maximum(value, peak);
+        }
+        store(memory.per_window + window * width<T>, peak);
+        store(winners + window * width<T>, V(winner));
+    }
+}
 
-    parallel_planes(boxes, problem.planes, threads, [&](const Box& box, Index begin, Index end, int slot) {
-        T *copy = copies.get(slot), *position = positions.get(slot), *best = maxima.get(slot), *at = winners.get(slot);
-        const Pairing outputs = inputs.pair_outputs(box);
-        const Index length = inputs.length(box);
-        inputs.pair_inputs(pairings.get(slot), box);
-        fill_run(copy, -infinity<T>, copy_size);
-        fill_run(position, T(-1), copy_size);
-        inputs.fill<T>(position, numbering.get(), 1, pairings.get(slot));
-        for (Index plane = begin; plane < end; ++plane) {
-            inputs.fill(copy, problem.x + plane * s.inputs(), 1, pairings.get(slot));
-            for (Index j = 0; j < length; j += width<T>) {
-                V peak = load(copy + runs.get()[0] + j), winner = load(position + runs.get()[0] + j);
-                for (Index tap = 1; tap < taps; ++tap) {
-                    const V value = load(copy + runs.get()[tap] + j), place = load(position + runs.get()[tap] + j);
-                    const V kept = value > peak ? place : (winner < 0 ? place : winner);
-                    winner = value != value ? place : kept;
-                    peak = maximum(value, peak);
-                }
-                store(best + j, peak);
-                store(at + j, winner);
+template <class T>
+void max_pool(const Pooling<T>& problem, int threads) {
+    const Windows& s = problem.shape;
+    const Index stacks = ceil_div(problem.planes, width<T>), plane = s.outputs();
+    const Tiling boxes = stack_tiling<T>(output_plane(s), ceil_div(s.inputs(), plane), stacks, threads);
+    const Index most_windows = boxes.largest.box.volume();
+    const StackWorkspace<T> workspace(s, boxes.largest.box, threads);
+    const Workspace<Position<T>> numbers(inputs_under(s, boxes.largest.box).volume(), threads);
+    const Workspace<T> winners(most_windows * width<T>, threads), by_plane(most_windows * width<T>, threads);
+
+    parallel_planes(boxes, stacks, threads, [&](const Box& box, Index begin, Index end, int slot) {
+        const StackFrame<T> frame(s, box);
+        const auto memory = workspace.prepare(slot, frame);
+        const Pairing rows = Pairing::of(box, box, output_plane(s));
+        number_frame<T>(numbers.get(slot), frame.box, input_plane(s));
+        for (Index first = begin * width<T>; first < end * width<T>; first += width<T>) {
+            const Index lanes = std::min(width<T>, problem.planes - first);
+            frame.fill(memory.frame, problem.x + first * s.inputs(), lanes);
+            find_maxima<T>(memory, box.volume(), s.taps(), numbers.get(slot), winners.get(slot));
+            unpack_channels_last<T>(problem.y + first * plane, output_plane(s), lanes, box, memory.per_window, width<T>, box);
+            unpack_channels_last<T>(by_plane.get(slot), box, lanes, box, winners.get(slot), width<T>, box);
+            for (Index lane = 0; lane < lanes; ++lane) {
+                const T* found = by_plane.get(slot) + lane * box.volume();
+                int64_t* indices = problem.indices + (first + lane) * plane;
+                rows.for_each_row([=](Index from, Index to, Index length) {
+                    for (Index x = 0; x < length; ++x) {
+                        Position<T> position;
+                        std::memcpy(&position, found + from + x, sizeof position);
+                        indices[to + x] = position;
+                    }
+                });
             }
-            outputs.copy_to_b<T>(problem.y + plane * s.outputs(), best);
-            int64_t* indices = problem.indices + plane * s.outputs();
-            outputs.for_each_row([=](Index from, Index to, Index count) {
-                _Pragma("omp simd") for (Index x = 0; x < count; ++x) indices[to + x] = int32_t(at[from + x]);
-            });
         }
     });
 }
 
 template <class T>
 void run(const Pooling<T>& problem) {
-    const Windows& s = problem.shape;
-    const int threads = pooling_threads(s, problem.planes);
-    if (!suits_vectors(s)) {
-        // Few planes at a time, so that they stay in the cache from one row of a window to the next.
-        const Index together = std::clamp<Index>(4096 / s.inputs(), 1, 64);
-        return parallel_ranges(problem.planes, threads, together, [&](Index begin, Index end, int) {
-            for (; begin < end; begin += together) pool_windows(problem, begin, std::min(end, begin + together));
-        });
-    }
-    if (problem.indices) return max_pool_vectors(problem, threads);
-    const Workspace<T> ones(s.taps());
-    fill_run(ones.get(), T(1), s.taps());
-    convolve_by_planes(Conv<T>{{s, problem.planes, 1, 1, 1}, problem.x, ones.get(), problem.y}, threads);
+    const int threads = pooling_threads(problem.shape, problem.planes);
+    if (problem.indices) return max_pool(problem, threads);
+    convolve_by_stacks(Conv<T>{{problem.shape, 1, problem.planes, 1, 1}, problem.x, nullptr, problem.y}, threads);
 }
 
 template <class T>
 void run(const SumPoolBackward<T>& problem) {
-    const Windows& s = problem.shape;
-    const int threads = pooling_threads(s, problem.planes);
-    if (suits_vectors(s) && s.axes[2].stride <= 2) {
-        const Workspace<T> ones(s.taps());
-        fill_run(ones.get(), T(1), s.taps());
-        return convolve_by_planes(ConvInputGrad<T>{{s, problem.planes, 1, 1, 1}, problem.g, ones.get(), problem.dx},
-                                  threads);
-    }
-    const Index inputs = s.inputs(), outputs = s.outputs(), together = std::clamp<Index>(4096 / inputs, 1, 64);
-    parallel_tasks(ceil_div(problem.planes, together), threads, [&](Index task, int) {
-        const Index begin = task * together, end = std::min(problem.planes, begin + together);
-        fill_run(problem.dx + begin * inputs, T(0), (end - begin) * inputs);
-        for_each_window_row(s, [&](Index output, Index first, Index length) {
-            for (Index plane = begin; plane < end; ++plane) {
-                T *dx = problem.dx + plane * inputs + first, g = problem.g[plane * outputs + output];
-                for (Index x = 0; x < length; ++x) dx[x] += g;
-            }
-        });
-    });
+    convolve_by_stacks(ConvInputGrad<T>{{problem.shape, 1, problem.planes, 1, 1}, problem.g, nullptr, problem.dx},
+                       pooling_threads(problem.shape, problem.planes));
 }
 
 }  // namespace

@@ -63,9 +63,15 @@ struct Reduction {
                 const Index block = index / strips, first = block % blocks * row_block, column = index % strips * strip;
                 const T* rows = x + (block / blocks * shape.length + first) * shape.inner;
                 const Index count = std::min(row_block, shape.length - first);
-                for_each_vector<T>(column, std::min(shape.inner, column + strip), [&](Index at, auto lanes) {
-                    store(out + block * shape.inner + at, reduce_vectors(rows + at, count, shape.inner, lanes), lanes);
-                });
+                T* result = out + block * shape.inner;
+                // Prefetchers follow only a few long rows at once.
+                const Index together = shape.inner > 8 * width<T> ? 8 : row_block;
+                for (Index row = 0; row < count; row += together, rows += together * shape.inner) {
+                    for_each_vector<T>(column, std::min(shape.inner, column + strip), [&](Index at, auto lanes) {
+                        const V part = reduce_vectors(rows + at, std::min(together, count - row), shape.inner, lanes);
+                        store(result + at, row > 0 ? combine(load(result + at, lanes), part) : part, lanes);
+                    });
+                }
             }
         });
     }

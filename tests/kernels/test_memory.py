@@ -15,7 +15,7 @@ def sample(rng, dtype, *shape):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(), (0, 2), (37,), (3, 5, 2), (131, 270), (4, 33, 19, 17)], ids=str)
+@pytest.mark.parametrize("shape", [(), (0, 2), (37,), (3, 5, 2), (131, 270), (70, 512), (4, 33, 19, 17)], ids=str)
 def test_copy_and_assign_between_any_layouts(dtype, shape, rng):
     x = sample(rng, dtype, *shape)
     for _ in configurations():

@@ -27,7 +27,7 @@ def test_sum_of_broadcast_empty_and_integer_arrays():
     assert kernels.sum(np.ones((2, 3), np.int32), (0, 1), False).dtype == np.int32
 
 
-@pytest.mark.parametrize("shape", [(1,), (7, 10), (16, 36, 1), (3, 21, 35), (50, 1001)], ids=str)
+@pytest.mark.parametrize("shape", [(1,), (7, 10), (16, 36, 1), (3, 21, 35), (2, 5, 300), (50, 1001)], ids=str)
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 def test_softmax(name, shape, dtype, rng):
     forward, backward = getattr(kernels, name), getattr(kernels, f"{name}_backward")
@@ -39,7 +39,7 @@ def test_softmax(name, shape, dtype, rng):
         check(backward, scattered(rng, g), forward(x, axis), axis)
 
 
-@pytest.mark.parametrize("shape", [(9, 3), (70, 37), (5, 3, 7), (4, 9, 4, 4), (6, 5, 41, 43), (1, 20, 16)], ids=str)
+@pytest.mark.parametrize("shape", [(9, 3), (70, 37), (5, 3, 7), (4, 9, 4, 4), (6, 5, 41, 43), (1, 20, 16), (1, 3, 7)], ids=str)
 @pytest.mark.parametrize(("name", "axis"), [("batch_norm", 1), ("layer_norm", -1)])
 def test_norms(name, axis, shape, dtype, rng):
     forward, backward = getattr(kernels, name), getattr(kernels, f"{name}_backward")

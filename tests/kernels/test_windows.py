@@ -16,6 +16,7 @@ CONVOLUTIONS = [
     (1, 2, 3, (131, 150), 3, 2, 1, 1, 1),
     (2, 34, 3, (17, 19), 3, 1, 1, 1, 1),
     (3, 24, 24, (14, 15), 3, 1, 1, 1, 24),
+    (1, 17, 17, (61, 64), 5, 2, 1, 1, 17),
     (3, 12, 24, (23, 23), 3, 2, 1, 1, 12),
     (2, 24, 40, (13, 13), 1, 1, 0, 1, 2),
     (2, 33, 17, (9, 9), 1, 2, 0, 1, 1),
@@ -53,7 +54,8 @@ def random_windows(rng):
 
 def test_random_convolutions_with_non_finite_inputs(dtype, rng):
     for _ in range(100):
-        groups, (ins, outs) = rng.choice([1, 1, 3]), rng.choice([1, 2, 5, 17, 35], 2)
+        groups = rng.choice([1, 1, 3, 19])
+        ins, outs = rng.choice([1, 2, 5, 17, 35] if groups < 19 else [1], 2)
         channels = int(groups * ins), int(groups * outs)
         check_convolution(rng, dtype, rng.integers(1, 4), *channels, *random_windows(rng), groups, rng.random() < 0.5)
 
@@ -71,7 +73,7 @@ def test_random_pooling_with_ties_and_overhang(dtype, rng):
     for _ in range(100):
         size, kernel, stride, padding, dilation = random_windows(rng)
         output_size = tuple(n // s + int(rng.integers(1, 3)) for n, s in zip(size, stride))
-        x = rng.choice([-np.inf, -1, 0, 1, 2, np.nan], (2, 3, *size), p=[0.3, 0.2, 0.2, 0.2, 0.08, 0.02])
+        x = rng.choice([-np.inf, -1, 0, 1, 2, np.nan], (2, rng.choice([1, 9]), *size), p=[0.3, 0.2, 0.2, 0.2, 0.08, 0.02])
         check_pooling(rng, x.astype(dtype), kernel, stride, padding, dilation, output_size)
 
 
