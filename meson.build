@@ -15,4 +15,14 @@ cython_args = ['-I', meson.project_source_root() / 'src']
 
 subdir('csrc')
 
+py.extension_module(
+  'native',
+  'src/pullback/_core/native.pyx',
+  cython_args: cython_args,
+  override_options: ['optimization=2'],
+  dependencies: numpy,
+  subdir: 'pullback/_core',
+  install: true,
+)
+
 install_subdir('src/pullback', install_dir: py.get_install_dir())

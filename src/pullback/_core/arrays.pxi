@@ -1,0 +1,106 @@
+# Questions about the layout of arrays.
+
+cdef list DTYPE_BY_NUMBER = [dtypes.BY_NUMBER.get(number) for number in range(cnp.NPY_FLOAT16 + 1)]
+cdef object INT64 = dtypes.int64
+cdef Kernel CAST = kernels.cast, ASSIGN = kernels.assign
+
+cdef extern from "Python.h":
+    object PyType_GenericAlloc(PyTypeObject*, Py_ssize_t)
+
+
+cdef object size_of(cnp.ndarray array, int skipped):
+    cdef int axis, ndim = cnp.PyArray_NDIM(array) - skipped
+    size = PyType_GenericAlloc(<PyTypeObject*>Size, ndim)
+    for axis in range(ndim):
+        length = <object>cnp.PyArray_DIM(array, axis + skipped)
+        Py_INCREF(length)
+        PyTuple_SET_ITEM(size, axis, length)
+    return size
+
+
+cdef inline bint same_dims(cnp.ndarray a, cnp.ndarray b) noexcept:
+    cdef int axis
+    if cnp.PyArray_NDIM(a) != cnp.PyArray_NDIM(b):
+        return False
+    for axis in range(cnp.PyArray_NDIM(a)):
+        if cnp.PyArray_DIM(a, axis) != cnp.PyArray_DIM(b, axis):
+            return False
+    return True
+
+
+cdef bint same_layout(cnp.ndarray a, cnp.ndarray b) noexcept:
+    cdef int axis
+    if not same_dims(a, b):
+        return False
+    for axis in range(cnp.PyArray_NDIM(a)):
+        if cnp.PyArray_DIM(a, axis) > 1 and cnp.PyArray_STRIDE(a, axis) != cnp.PyArray_STRIDE(b, axis):
+            return False
+    return True
+
+
+cdef bint broadcasts_to(cnp.ndarray small, cnp.ndarray large) noexcept:
+    cdef int axis, extra = cnp.PyArray_NDIM(large) - cnp.PyArray_NDIM(small)
+    if extra < 0:
+        return False
+    for axis in range(cnp.PyArray_NDIM(small)):
+        if cnp.PyArray_DIM(small, axis) != 1 and cnp.PyArray_DIM(small, axis) != cnp.PyArray_DIM(large, axis + extra):
+            return False
+    return True
+
+
+cdef bint overlaps_itself(cnp.ndarray array) noexcept:
+    """False only if each stride steps over everything that the smaller strides span."""
+    cdef int axis, other
+    cdef Py_ssize_t span, stride, smaller
+    if cnp.PyArray_IS_C_CONTIGUOUS(array):
+        return False
+    for axis in range(cnp.PyArray_NDIM(array)):
+        if cnp.PyArray_DIM(array, axis) < 2:
+            continue
+        stride, span = cnp.PyArray_STRIDE(array, axis), 0
+        for other in range(cnp.PyArray_NDIM(array)):
+            smaller = cnp.PyArray_STRIDE(array, other)
+            if other != axis and smaller <= stride:
+                span += smaller * (cnp.PyArray_DIM(array, other) - 1)
+        if stride <= span:
+            return True
+    return False
+
+
+cdef inline object duplicate(cnp.ndarray array):
+    return CAST.run((array, array.dtype))
+
+
+def expand_array(cnp.ndarray array not None, tuple shape not None):
+    """`numpy.broadcast_to`, but writable and quick."""
+    cdef cnp.npy_intp dims[64]
+    cdef cnp.npy_intp strides[64]
+    cdef int axis, ndim = len(shape), extra = ndim - cnp.PyArray_NDIM(array)
+    if extra < 0 or ndim > 64:
+        raise ValueError(f"cannot expand {(<object>array).shape} to {shape}")
+    for axis in range(ndim):
+        dims[axis], strides[axis] = shape[axis], 0
+        if axis >= extra and cnp.PyArray_DIM(array, axis - extra) == dims[axis]:
+            strides[axis] = cnp.PyArray_STRIDE(array, axis - extra)
+        elif dims[axis] < 0 or (axis >= extra and cnp.PyArray_DIM(array, axis - extra) != 1):
+            raise ValueError(f"cannot expand {(<object>array).shape} to {shape}")
+    return view_over(array, ndim, dims, strides, array)
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_NewFromDescr(PyTypeObject*, cnp.dtype, int, cnp.npy_intp*, cnp.npy_intp*, void*, int, PyObject*)
+
+
+cdef cnp.ndarray view_over(cnp.ndarray array, int ndim, cnp.npy_intp* dims, cnp.npy_intp* strides, object owner):
+    cdef cnp.dtype descriptor = array.dtype
+    Py_INCREF(descriptor)  # the next call steals it
+    cdef cnp.ndarray view = PyArray_NewFromDescr(
+        <PyTypeObject*>cnp.ndarray, descriptor, ndim, dims, strides, cnp.PyArray_DATA(array),
+        cnp.PyArray_FLAGS(array) & cnp.NPY_ARRAY_WRITEABLE, NULL,
+    )
+    cnp.set_array_base(view, owner)
+    return view
+
+
+cdef inline cnp.ndarray view_owned_by(cnp.ndarray array, object owner):
+    return view_over(array, cnp.PyArray_NDIM(array), cnp.PyArray_DIMS(array), cnp.PyArray_STRIDES(array), owner)

@@ -1,0 +1,188 @@
+"""Defining a primitive: a kernel, its vjp rules, and the family that gives the rest.
+
+A rule's parameter names say what it reads, and so what the op saves:
+
+    g            the gradient of the result (a tuple, if there are several differentiable results)
+    self, other  an argument, by its name in the signature
+    self_shape   just that argument's shape
+    result       an output, by its name in `outputs`
+    needs        in a joint rule: for each differentiable argument, whether its gradient is wanted
+
+Rules are written in pullback ops, so they can be differentiated again. They need not undo broadcasting or
+promotion. They may return ZERO, or an Addend. See docs/architecture.md.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pullback._core import errors
+from pullback._core.native import ZERO, Node, Primitive, Promotion, Rule, Saved, SlotKind
+from pullback._kernels import Kernel
+
+Function = Callable[..., Any]
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+def flat() -> object:
+    """The rule for an argument in which the op is piecewise constant."""
+    return ZERO
+
+
+def parameter_names(rule: Function) -> Sequence[str]:
+    return getattr(rule, "reads", None) or rule.__code__.co_varnames[: rule.__code__.co_argcount]
+
+
+def primitive(
+    name: str,
+    signature: str,
+    kernel: Kernel | Function,
+    vjp: Sequence[Function | None] = (),
+    *,
+    joint: Function | None = None,
+    inputs: str = "",
+    read_for: Mapping[str, str] | None = None,
+    outputs: str = "result",
+    extras: str = "",
+    promotion: Promotion = Promotion.AS_GIVEN,
+    promoted: str | None = None,
+    numbers: str = "",
+    linear: str = "",
+    covering: str = "",
+    batch: Function | None = None,
+    composition: Function | None = None,
+    diagnose: Function | None = None,
+    node: str | None = None,
+    **traits: bool,
+) -> Primitive:
+    """Define an op.
+
+    signature    argument names; the last may be `*name`
+    kernel       a Kernel, or a function of the array namespace and the arguments
+    vjp          a rule, or None, for each leading argument
+    joint        instead, one rule that returns the gradients of all the arguments named in `inputs`
+    read_for     for `joint`: values that only some gradients read; otherwise the rule gets None for them
+    outputs      the differentiable results; `extras` follow them and take no gradient
+    promotion    how the dtypes of `promoted` (by default the differentiable arguments) are made to agree
+    numbers      promoted arguments that may stay Python numbers; the others become 0-d tensors
+    linear       arguments in which the op is linear: "a b" in each alone, "a+b" in both together. With
+                 ones for its other floating operands, it must take a NaN wherever that element can go
+    covering     linear arguments that reach every element of the result
+    batch        the op on arguments that all have a new first axis; without it vmap uses `composition`, or loops
+    composition  the same op in plain ops; gives forward mode, batching and rule 5 to a fused kernel
+    diagnose     given arguments that the kernel refused, the message for the user, or None
+    traits       elementwise, is_view, updates (the kernel edits its first argument), passes_reach,
+                 scales (it can turn a zero into NaN)
+    """
+    if name in PRIMITIVES:
+        raise ValueError(f"primitive {name} is defined twice")
+    made = PRIMITIVES[name] = Primitive(name, kernel if isinstance(kernel, Kernel) else Kernel(name, kernel))
+    names = made.names = signature.replace("*", "").split()
+
+    def mask(listed: str) -> int:
+        return sum(1 << names.index(each) for each in listed.replace("+", " ").split())
+
+    made.arity, made.variadic = len(names), "*" in signature
+    made.differentiable_mask = mask(inputs) | sum(1 << i for i, rule in enumerate(vjp) if rule is not None)
+    made.output_names = outputs.split() + extras.split()
+    made.differentiable_outputs = len(outputs.split()) if made.differentiable_mask else 0
+    made.smooth = joint is not None or any(rule not in (None, flat) for rule in vjp)
+    made.fills_gradients = True
+    made.promotion = promotion
+    made.promoted_mask = made.differentiable_mask if promoted is None else mask(promoted)
+    made.wrapped_mask = made.promoted_mask & ~mask(numbers)
+    made.linear_mask, made.covering_mask = mask(linear), mask(covering)
+    made.linear_groups = [mask(group) for group in linear.split()]
+    made.batch, made.composition, made.diagnose = batch, composition, diagnose
+    made.node_name = node or name.title().replace("_", "") + "Backward0"
+    made.node_attributes = functools.partial(_node_attributes, made)
+    for trait, value in traits.items():
+        setattr(made, trait, value)
+
+    slots: dict[str, int] = {}  # name -> whose gradients read it
+
+    def compiled(rule: Function, readers: Callable[[str], int]) -> Rule:
+        for read in parameter_names(rule):
+            if read != "g":
+                slots[read] = slots.get(read, 0) | readers(read)
+        order = list(slots)
+        return Rule(rule, tuple([-1 if read == "g" else order.index(read) for read in parameter_names(rule)]))
+
+    rules: list[Rule | None] = [None] * len(names)
+    for position, rule in enumerate(vjp):
+        if rule is not None:
+            rules[position] = compiled(rule, lambda _, bit=1 << position: bit)  # type: ignore[misc]
+    if joint is not None:
+        made.joint_rule = compiled(joint, lambda read: mask((read_for or {}).get(read, inputs)))
+    made.slot_names = list(slots)
+    made._set_rules([(*_locate(made, read), readers) for read, readers in slots.items()], rules)
+    return made
+
+
+def _locate(op: Primitive, read: str) -> tuple[SlotKind, int]:
+    if read == "needs":
+        return SlotKind.NEEDS, 0
+    if read in op.output_names:
+        return SlotKind.OUTPUT, op.output_names.index(read)
+    wants_shape = read not in op.names
+    position = op.names.index(read.removesuffix("_shape") if wants_shape else read)
+    if op.variadic and position == op.arity - 1:
+        return SlotKind.SHAPE_TAIL if wants_shape else SlotKind.ARGUMENT_TAIL, position
+    return SlotKind.SHAPE if wants_shape else SlotKind.ARGUMENT, position
+
+
+def _node_attributes(op: Primitive) -> dict[str, Any]:
+    """The `_saved_*` properties of an op's nodes."""
+
+    def saved(node: Node, slot: int) -> Any:
+        if node._freed_at is not None:
+            raise errors.freed_graph(node, None)
+        value = node._values[slot]
+        if op.variadic and op.slot_names[slot] == op.names[-1] and value is not None:
+            return tuple(item.unpack(node) if isinstance(item, Saved) else item for item in value)
+        return value.unpack(node) if isinstance(value, Saved) else value
+
+    return {
+        f"_saved_{name}": property(functools.partial(saved, slot=slot))
+        for slot, name in enumerate(op.slot_names)
+        if name != "needs"
+    }
+
+
+def pointwise(name: str, signature: str, kernel: Kernel | Function, *vjp: Function | None, **options: Any) -> Primitive:
+    """An op on each element of its broadcast operands. Forward mode and batching follow from the rules."""
+    linear = options.get("linear", "")
+    defaults: dict[str, Any] = {
+        "promotion": Promotion.COMMON,
+        "covering": linear if "+" in linear else "",
+        "passes_reach": True,
+        "scales": "+" not in linear and " " in signature,
+    }
+    if not vjp:
+        defaults |= {"promoted": signature, "numbers": signature}
+    if not isinstance(kernel, Kernel):
+        kernel = Kernel(name, kernel, widen=True)
+    return primitive(name, signature, kernel, vjp, elementwise=True, **(defaults | options))
+
+
+def floating(name: str, signature: str, kernel: Kernel | Function, *vjp: Function | None, **options: Any) -> Primitive:
+    """A pointwise op whose result is floating even for integer operands."""
+    return pointwise(name, signature, kernel, *vjp, promotion=Promotion.FLOATING, **options)
+
+
+def linear_map(name: str, signature: str, kernel: Kernel | Function, adjoint: Function, **options: Any) -> Primitive:
+    """An op that is linear in its first argument, with constant coefficients."""
+    return primitive(name, signature, kernel, [adjoint], linear=signature.split()[0], **options)
+
+
+def view(name: str, signature: str, kernel: Function, adjoint: Function, **options: Any) -> Primitive:
+    """A linear map whose result shares the memory of its first argument."""
+    return linear_map(name, signature, kernel, adjoint, is_view=True, **options)
+
+
+def bilinear(name: str, signature: str, kernel: Kernel | Function, *adjoints: Function, **options: Any) -> Primitive:
+    """A sum of products of the elements of its first two arguments."""
+    linear = " ".join(signature.split()[:2])
+    return primitive(name, signature, kernel, adjoints, linear=linear, scales=True, promotion=Promotion.SAME, **options)

@@ -1,0 +1,109 @@
+"""Element types, and how two of them combine."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+from typing import Any
+
+import numpy as np
+
+BOOLEAN, INTEGER, FLOATING, COMPLEX = range(4)
+
+
+class dtype:
+    __module__ = "pullback"
+
+    def __init__(self, name: str, category: int, itemsize: int) -> None:
+        self.name, self.category, self.itemsize = name, category, itemsize
+        self.is_floating_point = category == FLOATING
+        self.is_complex = category == COMPLEX
+        self.is_signed = category != BOOLEAN and not name.startswith("u")
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.is_complex:
+            raise NotImplementedError(f"pullback has no complex tensors, so it cannot make one of {self}")
+        if self.name == "bfloat16":
+            import ml_dtypes
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.name)
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
+
+    def __reduce__(self) -> str:
+        return self.name
+
+
+bool = dtype("bool", BOOLEAN, 1)
+uint8, uint16, uint32, uint64 = (dtype(f"uint{8 * size}", INTEGER, size) for size in (1, 2, 4, 8))
+int8, int16, int32, int64 = (dtype(f"int{8 * size}", INTEGER, size) for size in (1, 2, 4, 8))
+float16, float32, float64 = (dtype(f"float{8 * size}", FLOATING, size) for size in (2, 4, 8))
+bfloat16 = dtype("bfloat16", FLOATING, 2)
+complex64, complex128 = (dtype(f"complex{8 * size}", COMPLEX, size) for size in (8, 16))
+
+_IN_NUMPY = (bool, uint8, uint16, uint32, uint64, int8, int16, int32, int64, float16, float32, float64)
+BY_NAME = {kind.name: kind for kind in (*_IN_NUMPY, bfloat16)}
+BY_NUMBER = {np.dtype(code).num: BY_NAME[np.dtype(code).name] for code in "?bBhHiIlLqQefd"}
+_default = float32
+
+
+def from_numpy(kind: np.dtype[Any]) -> dtype:
+    if kind.kind == "c":
+        raise NotImplementedError(f"pullback has no complex tensors, so it cannot convert {kind} values")
+    if not kind.isnative:
+        raise ValueError("given numpy array has byte order different from the native byte order")
+    if kind.name not in BY_NAME:
+        raise TypeError(f"can't convert np.ndarray of type {kind}. The supported types are: {', '.join(BY_NAME)}")
+    return BY_NAME[kind.name]
+
+
+def get_default_dtype() -> dtype:
+    return _default
+
+
+def set_default_dtype(d: dtype) -> None:
+    global _default
+    if not isinstance(d, dtype) or not d.is_floating_point:
+        raise TypeError(f"only floating-point types are supported as the default type, not {d!r}")
+    _default = d
+
+
+def of_number(value: Any) -> dtype:
+    if isinstance(value, (builtins.bool, np.bool_)):
+        return bool
+    if isinstance(value, (int, np.integer)):
+        return int64
+    if isinstance(value, (float, np.floating)):
+        return _default
+    if isinstance(value, (complex, np.complexfloating)):
+        raise NotImplementedError(f"pullback has no complex tensors, so it cannot use {value!r}")
+    raise TypeError(f"expected a Tensor or a number, but got {type(value).__name__}")
+
+
+def resolve(kind: Any, default: dtype | None = None) -> dtype:
+    """A `dtype=` argument as a dtype. Python's own number types are accepted too."""
+    if isinstance(kind, dtype):
+        return kind
+    if kind is None:
+        return default or _default
+    if kind in (builtins.bool, int, float):
+        return {builtins.bool: bool, int: int64, float: float64}[kind]
+    raise TypeError(f"dtype must be a torch.dtype, not {kind!r}")
+
+
+@functools.cache
+def promote_types(type1: dtype, type2: dtype) -> dtype:
+    if type1 is type2:
+        return type1
+    if type1.category != type2.category:
+        return max(type1, type2, key=lambda kind: kind.category)
+    if type1.category == INTEGER:
+        return from_numpy(np.promote_types(type1.numpy, type2.numpy))
+    return float32 if type1.itemsize == type2.itemsize else max(type1, type2, key=lambda kind: kind.itemsize)
+
+
+def can_cast(from_: dtype, to: dtype) -> builtins.bool:
+    return from_.category <= to.category

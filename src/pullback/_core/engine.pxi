@@ -1,0 +1,422 @@
+# The backward pass. Nodes run in falling order of their sequence numbers, which is a topological order.
+# Leaves come last, so a pass that fails leaves every `.grad` as it was.
+
+cdef object accumulation_lock = threading.RLock()
+
+
+def _renew_lock():
+    global accumulation_lock
+    accumulation_lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+@cython.final
+cdef class Zero:
+    """The gradient of what the loss does not depend on. It passes through nodes without running their rules."""
+
+
+cdef Zero zero = Zero()
+ZERO = zero
+
+
+@cython.final
+cdef class Addend:
+    """A gradient that is zero but for a part: `primitive(zeros, *args)`, where the op adds to its first argument.
+
+    The engine adds it straight into the sum that it keeps, so a loop over `buffer[t]` is not quadratic.
+    """
+
+    cdef Primitive primitive
+    cdef tuple args
+
+    def __init__(self, Primitive primitive not None, *args):
+        self.primitive, self.args = primitive, args
+
+    def onto(self, buffer):
+        return apply(self.primitive, (buffer,) + self.args)
+
+
+@cython.final
+cdef class Pass:
+    """The state of one call."""
+
+    cdef ThreadState state
+    cdef dict pending  # node -> the sum so far: a tensor, or a list where the node has several outputs
+    cdef priority_queue[pair[uint64_t, size_t]] queue  # (sequence, address of a node in `pending`)
+    cdef list leaves
+    cdef dict targets  # node -> {output index: gradient}; None where every leaf is wanted
+    cdef set useful  # the nodes that lead on to a target
+    cdef bint retain
+    cdef Site site
+
+    cdef int find_useful(self, list roots) except -1:
+        cdef uint64_t oldest = min([(<Node>target).sequence for target in self.targets])
+        cdef vector[Py_ssize_t] next_edges  # for each node of `path`
+        cdef list path = []
+        cdef set seen = set()
+        cdef Node node, child
+        cdef Py_ssize_t position
+        for root, _ in roots:
+            if root not in seen:
+                seen.add(root)
+                path.append(root)
+                next_edges.push_back(0)
+            while path:
+                node, position = <Node>path[len(path) - 1], next_edges.back()
+                if position == len(node.edges):
+                    path.pop()
+                    next_edges.pop_back()
+                    continue
+                child = <Node>node.edges[position]
+                if child is not None and child.sequence > oldest and child not in seen:
+                    seen.add(child)
+                    path.append(child)
+                    next_edges.push_back(0)
+                    continue
+                if self.wants(node, position):
+                    self.useful.add(node)
+                next_edges[len(path) - 1] = position + 1
+        return 0
+
+    cdef inline bint wants(self, Node node, Py_ssize_t position) except -1:
+        child = node.edges[position]
+        if child is None or self.targets is None:
+            return child is not None
+        return child in self.useful or (child in self.targets and edge_index(node, position) in self.targets[child])
+
+    cdef int run(self) except -1:
+        cdef Node node
+        while not self.queue.empty():
+            node = <Node><PyObject*>self.queue.top().second
+            self.queue.pop()
+            self.state.node = node
+            self.visit(node)
+        return 0
+
+    cdef object arrive(self, Node node):
+        """The whole gradient of a node, after its tensors' hooks."""
+        gradients = self.pending.pop(node)
+        if type(gradients) is list and all([item is None or item is zero for item in <list>gradients]):
+            if node._hooks is None and (self.targets is None or node not in self.targets):
+                return zero
+        if type(gradients) is list:
+            gradients = [as_tensor(item, output_of(node, index)) for index, item in enumerate(<list>gradients)]
+        elif node._hooks is not None or isinstance(node, Accumulator) or (self.targets and node in self.targets):
+            gradients = as_tensor(gradients, node)
+        if node._hooks is not None:
+            gradients = as_list(gradients)
+            self.state.in_rule = False
+            node._hooks.on_gradients(node, make_private(<list>gradients))
+            gradients = from_list(node, <list>gradients)
+        if self.targets is not None and node in self.targets:
+            found = self.targets[node]
+            for index in found:
+                found[index] = as_list(gradients)[index]
+        return gradients
+
+    cdef int visit(self, Node node) except -1:
+        cdef ThreadState state = self.state
+        cdef Py_ssize_t position
+        cdef list results
+        gradients = self.arrive(node)
+        if self.targets is not None and node not in self.useful:
+            return 0
+        state.in_rule = node.primitive is not None
+        if gradients is zero:
+            results = [zero] * len(node.edges)
+        elif node._freed_at is not None:
+            raise errors.freed_graph(node, self.site)
+        elif node.primitive is not None and node._hooks is None:
+            results = self.apply_rules(node, gradients)
+        else:
+            gradients = as_list(gradients)
+            results = self.apply_with_user_code(node, <list>gradients)
+        gradients = None
+        if not self.retain and node._freed_at is None and (node.holds_saved if node.primitive is not None else node._release()):
+            node.values, node._freed_at = None, self.site
+        state.in_rule = True
+        for position in range(len(results)):
+            if results[position] is not None and self.wants(node, position):
+                self.deliver(<Node>node.edges[position], edge_index(node, position), results, position)
+        return 0
+
+    cdef list apply_with_user_code(self, Node node, list gradients):
+        cdef Py_ssize_t position
+        cdef list results
+        node_hooks = node._hooks
+        if node_hooks is not None:
+            self.state.in_rule = False
+            node_hooks.before_node(node, gradients)
+        shown = tuple(gradients) if node_hooks is not None and node_hooks.after else None
+        self.state.in_rule = node.primitive is not None
+        if node.primitive is not None:
+            results = self.apply_rules(node, from_list(node, gradients))
+        else:
+            needs = tuple([self.wants(node, position) for position in range(len(node.edges))])
+            results = list(node._backward(tuple(make_private(gradients)), needs))
+        if len(results) != len(node.edges):
+            raise RuntimeError(f"{node.name()} returned {len(results)} gradients for {len(node.edges)} inputs")
+        if shown is not None:
+            for position in range(len(results)):
+                if results[position] is not None and node.edges[position] is not None:
+                    output = output_of(<Node>node.edges[position], edge_index(node, position))
+                    results[position] = fit(results[position], output, self.state)
+            self.state.in_rule = False
+            node_hooks.after_node(node, make_private(results), shown)
+        return results
+
+    cdef list apply_rules(self, Node node, object gradient):
+        cdef Primitive primitive = node.primitive
+        cdef Py_ssize_t position, count = len(node.edges), last = 0
+        cdef list results = [None] * count
+        cdef uint64_t needs = 0
+        for position in range(count - 1, -1, -1):
+            if self.wants(node, position):
+                needs |= bit_for(primitive, position)
+                last = position
+        if gradient is None or not needs:
+            return results
+        if type(gradient) is list:
+            return self.apply_rules(node, tuple(fill_gradients(node, gradient) if primitive.fills_gradients else gradient))
+        if primitive.joint_rule is not None:
+            given = list(self.call_rule(node, primitive.joint_rule, gradient, needs))
+            for position in range(count - 1, -1, -1):
+                if primitive.differentiable_mask & bit_for(primitive, position):
+                    results[position] = given.pop()
+            return results
+        # The first argument's rule runs last, when no other rule needs the gradient any more.
+        for position in range(primitive.arity - 1, -1, -1):
+            if not needs >> position & 1:
+                continue
+            if primitive.variadic and position == primitive.arity - 1:
+                given = list(self.call_rule(node, <Rule>primitive.rules[position], gradient, needs))
+                results = (results[:position] + given + [None] * count)[:count]
+            elif position == last and is_tensor(gradient) and reference_count(gradient) == 1:
+                (<TensorBase>gradient).disposable = True
+                try:
+                    results[position] = self.call_rule(node, <Rule>primitive.rules[position], gradient, needs)
+                finally:
+                    (<TensorBase>gradient).disposable = False
+            else:
+                results[position] = self.call_rule(node, <Rule>primitive.rules[position], gradient, needs)
+        return results
+
+    cdef object call_rule(self, Node node, Rule rule, object gradient, uint64_t needs):
+        cdef Primitive primitive = node.primitive
+        cdef tuple values = node.values
+        cdef list arguments = []
+        cdef int slot
+        cdef Py_ssize_t position
+        if values is None and primitive.slot_count:  # another thread's pass has just freed them
+            raise errors.freed_graph(node, self.site)
+        for slot in rule.slots:
+            if slot < 0:
+                value = gradient
+            elif primitive.slot_kinds[slot] == NEEDS:
+                value = tuple([
+                    self.wants(node, position) for position in range(len(node.edges))
+                    if primitive.differentiable_mask & bit_for(primitive, position)
+                ])
+            elif not primitive.slot_readers[slot] & needs:
+                value = None
+            elif primitive.slot_kinds[slot] == ARGUMENT_TAIL:
+                value = tuple([read_value(item, node, self.state) for item in values[slot]])
+            else:
+                value = read_value(values[slot], node, self.state)
+            arguments.append(value)
+        return rule.function(*arguments)
+
+    cdef int deliver(self, Node node, int index, list results, Py_ssize_t position) except -1:
+        """Add `results[position]` to the node's sum. It is taken off the list, so that counts tell who holds it."""
+        cdef Output output = output_of(node, index)
+        cdef list sums = None
+        gradient, results[position] = results[position], None
+        total = self.pending.get(node)
+        if total is None:
+            if node.later_outputs is not None:
+                total = [None] * (1 + len(node.later_outputs))
+            if isinstance(node, Accumulator):
+                self.leaves.append(node)
+            else:
+                self.queue.push(pair[uint64_t, size_t](node.sequence, <size_t><PyObject*>node))
+        if type(total) is list:
+            self.pending[node] = sums = <list>total
+            total, sums[index] = sums[index], None
+        elif total is not None:
+            self.pending[node] = None
+        if total is zero:
+            total = None
+        if gradient is not zero:
+            total = add_gradient(total, gradient, output, self.state)
+        elif total is None:
+            total = zero
+        if sums is None:
+            self.pending[node] = total
+        else:
+            sums[index] = total
+        return 0
+
+    cdef int finish_leaves(self, bint accumulate) except -1:
+        cdef Accumulator node
+        cdef list arrived = []
+        for node in self.leaves:
+            self.state.node = node
+            gradients = [self.arrive(node)]
+            if accumulate and (self.targets is None or node in self.targets):
+                if self.targets is not None:
+                    self.targets[node] = {}
+                if node._hooks is not None:
+                    node._hooks.before_node(node, gradients)
+                leaf = node.leaf()
+                if leaf is not None and (<TensorBase>leaf).needs_grad and gradients[0] is not None:
+                    check_accumulation(<TensorBase>leaf, <TensorBase>gradients[0])
+                    arrived.append((node, leaf, gradients))
+        self.state.in_rule = True
+        with accumulation_lock:
+            for node, leaf, gradients in arrived:
+                self.state.node = node
+                accumulate_grad(<TensorBase>leaf, <list>gradients, self.state)
+        self.state.in_rule = False
+        for node, leaf, gradients in arrived:
+            if node._hooks is not None:
+                node._hooks.after_accumulation(node, leaf, gradients)
+        return 0
+
+
+cdef inline object read_value(object value, Node owner, ThreadState state):
+    return (<Saved>value).read(owner, state) if type(value) is Saved else value
+
+
+cdef inline object as_tensor(object gradient, Output output):
+    return linked.nothing(output.shape, output.dtype) if gradient is zero else gradient
+
+
+cdef inline list as_list(object gradients):
+    return <list>gradients if type(gradients) is list else [gradients]
+
+
+cdef inline object from_list(Node node, list gradients):
+    return gradients.pop() if node.later_outputs is None else gradients
+
+
+cdef list fill_gradients(Node node, list gradients):
+    return [
+        linked.nothing(*output) if gradient is None and output is not None else gradient
+        for gradient, output in zip(gradients, node._outputs)
+    ]
+
+
+cdef list make_private(list gradients):
+    """Make each gradient safe for the user's code to edit."""
+    cdef Py_ssize_t index
+    for index in range(len(gradients)):
+        gradient, gradients[index] = gradients[index], None
+        if is_tensor(gradient) and not (reference_count(gradient) == 1 and is_sole_owner(<TensorBase>gradient)):
+            gradient = apply(linked.clone, (gradient,))
+        gradients[index] = gradient
+    return gradients
+
+
+cdef TensorBase fit(object given, Output output, ThreadState state):
+    """Undo broadcasting and promotion, here once so that no rule has to."""
+    if type(given) is Addend:
+        given = (<Addend>given).onto(linked.nothing(output.shape, output.dtype))
+    cdef TensorBase gradient = <TensorBase?>as_tensor(given, output)
+    if gradient.levels is not None and gradient.levels != output.levels:
+        gradient = linked.sum_levels(gradient, output.levels or ())
+    if not has_shape(gradient, output.shape):
+        gradient = linked.sum_to(gradient, output.shape)
+    if gradient.dtype is not output.dtype:
+        gradient = apply(linked.cast, (gradient, output.dtype))
+    return gradient
+
+
+cdef TensorBase add_gradient(object total, object gradient, Output output, ThreadState state):
+    cdef bint is_ours = total is not None and reference_count(total) == 1
+    cdef Addend addend
+    if type(gradient) is Addend and total is not None:
+        addend = <Addend>gradient
+        if not (traits_of_all(addend.args) | traits_of(<TensorBase>total)) & HAS_LEVELS:
+            return apply(addend.primitive, (total,) + addend.args, is_ours)
+    fitted = fit(gradient, output, state)
+    return fitted if total is None else apply(linked.add, (total, fitted), is_ours)
+
+
+cdef int check_accumulation(TensorBase tensor, TensorBase gradient) except -1:
+    if gradient.levels is not None:
+        raise errors.backward_under_vmap()
+    if not has_shape(gradient, shape_of(tensor)) or (
+        tensor.gradient is not None and not has_shape(tensor.gradient, shape_of(tensor))
+    ):
+        raise errors.reshaped_leaf(shape_of(tensor), shape_of(gradient), tensor.accumulator and tensor.accumulator.rebound_at)
+    return 0
+
+
+cdef int accumulate_grad(TensorBase tensor, list holder, ThreadState state) except -1:
+    cdef TensorBase gradient = holder[0]
+    if state.observer is not None:
+        state.observer.accumulate(tensor, gradient)
+    if tensor.gradient is not None:
+        if state.grad_enabled or overlaps_itself(tensor.gradient.array):
+            tensor.gradient = finished(apply(linked.add, (tensor.gradient, gradient)))
+        else:
+            apply_in_place(linked.add, (tensor.gradient, gradient))
+        return 0
+    if gradient.dtype is not tensor.dtype:
+        gradient = apply(linked.cast, (gradient, tensor.dtype))
+    elif reference_count(gradient) > 2 or not is_sole_owner(gradient):  # `holder` and this function hold it
+        gradient = apply(linked.clone, (gradient,))
+    gradient = finished(gradient)
+    if not same_layout(gradient.array, tensor.array) and tensor.levels is None:  # so that optimizers run over both alike
+        gradient.array = memory.laid_out_like(gradient.array, tensor.array)
+        gradient.storage = new_storage(gradient.array)
+    tensor.gradient = gradient
+    return 0
+
+
+cdef inline TensorBase finished(TensorBase gradient):
+    """A gradient that is the engine's alone, made an ordinary tensor."""
+    gradient.reach = gradient.base = None
+    return gradient
+
+
+def run_backward(list roots not None, list seeds not None, list targets, bint retain, bint create, bint to_leaves):
+    """Send `seeds` back from the edges `roots`.
+
+    Returns the gradient, or None, at each edge of `targets`. With `to_leaves`, leaves (those among the
+    targets, if any are given) get theirs in `.grad` instead.
+    """
+    cdef ThreadState state = thread_state()
+    cdef Pass run = Pass.__new__(Pass)
+    cdef Py_ssize_t position
+    if len(roots) != len(seeds):
+        raise ValueError("each root needs one seed")
+    for node, index in roots + (targets or []):
+        output_of(<Node?>node, index)
+    run.state, run.pending, run.leaves, run.retain = state, {}, [], retain
+    run.site = user_site()
+    if targets:
+        run.targets, run.useful = {}, set()
+        for node, index in targets:
+            run.targets.setdefault(node, {})[index] = None
+        run.find_useful(roots)
+    before = state.grad_enabled, state.inference, state.node, state.in_rule
+    state.grad_enabled, state.inference, state.in_rule = create, False, True
+    state.backward_depth += 1
+    try:
+        seeds = list(seeds)
+        for position, (node, index) in enumerate(roots):
+            run.deliver(<Node>node, index, seeds, position)
+        run.run()
+        run.finish_leaves(to_leaves)
+        found = [run.targets[node].get(index) for node, index in targets or ()]
+        run.targets = None
+        state.in_rule = True
+        if before[3]:  # a rule is asking, and passes the gradients on as they are
+            return found
+        return [gradient if gradient is None else finished(gradient) for gradient in make_private(found)]
+    finally:
+        state.backward_depth -= 1
+        state.grad_enabled, state.inference, state.node, state.in_rule = before

@@ -1,0 +1,127 @@
+"""Geometry and copies of arrays that share memory."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pullback import _kernels as kernels
+
+Array = np.ndarray[Any, Any]
+Shape = tuple[int, ...]
+
+
+def element_strides(array: Array) -> Shape:
+    return tuple(stride // array.itemsize for stride in array.strides)
+
+
+def offset_in(view: Array, root: Array) -> int:
+    if not view.size:
+        return 0
+    return (view.__array_interface__["data"][0] - root.__array_interface__["data"][0]) // view.itemsize
+
+
+def span(shape: Shape, strides: Shape) -> int:
+    """How many elements lie from the first of a layout to its last."""
+    return 0 if 0 in shape else 1 + sum((length - 1) * stride for length, stride in zip(shape, strides))
+
+
+def repeats_elements(shape: Shape, strides: Shape) -> bool:
+    """False only if each stride steps over everything that the smaller strides span."""
+    spanned = 0
+    for stride, length in sorted(zip(strides, shape)):
+        if length > 1 and stride <= spanned:
+            return 0 not in shape
+        spanned += stride * (length - 1)
+    return False
+
+
+def strided(array: Array, shape: Shape, strides: Shape, offset: int = 0) -> Array:
+    """Another layout, in elements, over the memory that `array` spans. NumPy checks the bounds."""
+    size = array.itemsize
+    if min((offset, *shape, *strides)) < 0:
+        raise ValueError(f"sizes {shape}, strides {strides} and offset {offset} must not be negative")
+    if not array.flags.c_contiguous:
+        array = np.lib.stride_tricks.as_strided(array, (span(array.shape, element_strides(array)),), (size,))
+    if 0 in shape:
+        offset = 0
+    elif offset + span(shape, strides) > array.size:
+        raise ValueError(f"sizes {shape}, strides {strides} and offset {offset} exceed {array.size} elements")
+    block = array.reshape(-1).view(np.uint8)
+    return np.ndarray(shape, array.dtype, block, offset * size, tuple(stride * size for stride in strides))
+
+
+class Window(NamedTuple):
+    """Where a view lies in its root, in elements. It can be laid over any array of the root's shape."""
+
+    root_shape: Shape
+    root_strides: Shape
+    shape: Shape
+    strides: Shape
+    offset: int
+
+    @classmethod
+    def between(cls, view: Array, root: Array, skipped: int = 0) -> Window:
+        """`skipped` leading axes, which both have, are left out."""
+        return cls(
+            root.shape[skipped:],
+            element_strides(root)[skipped:],
+            view.shape[skipped:],
+            element_strides(view)[skipped:],
+            offset_in(view, root),
+        )
+
+    def fits(self, array: Array) -> bool:
+        return all(n < 2 or a == b for n, a, b in zip(self.root_shape, self.root_strides, element_strides(array)))
+
+    def laid_out(self, array: Array) -> Array:
+        """`array`, or a copy of it, with the root's strides."""
+        if self.fits(array):
+            return array
+        block = kernels.full((span(self.root_shape, self.root_strides),), 0, array.dtype)
+        copy = strided(block, self.root_shape, self.root_strides)
+        kernels.assign(copy, array)
+        return copy
+
+    def over(self, array: Array) -> Array:
+        """The view of `array`, which has the root's strides."""
+        return strided(array, self.shape, self.strides, self.offset)
+
+
+def snapshot(array: Array) -> Array:
+    """A copy that stores what broadcasting repeats only once."""
+    if 0 not in array.strides or not array.size:
+        return kernels.cast(array, array.dtype)
+    once = kernels.copy(array[tuple(slice(None) if stride else slice(1) for stride in array.strides)])
+    return strided(once, array.shape, tuple(s if kept else 0 for s, kept in zip(element_strides(once), array.strides)))
+
+
+def laid_out_like(array: Array, model: Array) -> Array:
+    """A dense copy of `array` whose axes lie in memory in the order of `model`'s."""
+    order = sorted(range(model.ndim), key=lambda axis: -model.strides[axis])
+    return kernels.copy(array.transpose(order)).transpose(np.argsort(order))
+
+
+def same_bits(a: Array, b: Array) -> bool:
+    return a.dtype == b.dtype and np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}"))
+
+
+def still_holds(saved: Array, live: Array, leaf_then: Array, leaf_now: Array) -> bool:
+    """Whether a leaf still has the bits `saved` in the part that `live`, a view of `leaf_then`, showed."""
+    if leaf_now is leaf_then:
+        return same_bits(saved, live)
+    if leaf_now.shape != leaf_then.shape:
+        return False
+    window = Window.between(live, leaf_then)
+    return same_bits(saved, window.over(window.laid_out(leaf_now)))
+
+
+def broadcasts(small: Shape, large: Shape) -> bool:
+    return len(small) <= len(large) and all(a in (1, b) for a, b in zip(reversed(small), reversed(large)))
+
+
+def align_levels(array: Array, levels: Shape, wanted: Shape, rank: int) -> Array:
+    """Give `array`, which has vmap axes for `levels`, one for each of `wanted`, followed by `rank` axes."""
+    leading = tuple(slice(None) if level in levels else None for level in wanted)
+    return array[(*leading, *[None] * (rank - array.ndim + len(levels)), ...)]

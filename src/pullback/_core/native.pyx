@@ -1,0 +1,42 @@
+# cython: language_level=3, nonecheck=True, boundscheck=False, wraparound=False, auto_pickle=False, binding=False
+"""The compiled core: tensors, storage, the op entry and the engine. It knows no calculus."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject, Py_TYPE
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from libc.stdint cimport uint64_t
+from libcpp.pair cimport pair
+from libcpp.queue cimport priority_queue
+from libcpp.vector cimport vector
+
+from pullback._kernels.dispatch cimport Kernel, has_nan
+
+import os
+import threading
+import warnings
+import weakref
+
+import numpy as np
+
+from pullback import _kernels as kernels
+from pullback._core import dtypes, errors, hooks, memory
+from pullback._core.size import Size
+
+cnp.import_array()
+
+cdef extern from "Python.h":
+    Py_ssize_t reference_count "Py_REFCNT"(object)
+
+include "state.pxi"
+include "arrays.pxi"
+include "storage.pxi"
+include "tensor.pxi"
+include "node.pxi"
+include "saved.pxi"
+include "cuts.pxi"
+include "reach.pxi"
+include "primitive.pxi"
+include "writes.pxi"
+include "engine.pxi"

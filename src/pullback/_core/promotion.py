@@ -1,0 +1,77 @@
+"""The dtype in which an op computes, and the conversion of its operands to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from pullback import _kernels as kernels
+from pullback._core import dtypes
+from pullback._core.native import Primitive, Promotion, Tensor, links, wrap
+
+
+def common_dtype(operands: Iterable[Any]) -> dtypes.dtype:
+    """Tensors with dimensions decide, then 0-d tensors, then numbers; a lower rank counts only by its category."""
+    by_rank: dict[int, dtypes.dtype] = {}
+    for value in operands:
+        rank, kind = (int(not value.ndim), value.dtype) if isinstance(value, Tensor) else (2, dtypes.of_number(value))
+        by_rank[rank] = dtypes.promote_types(by_rank.get(rank, kind), kind)
+    return max((by_rank[rank] for rank in sorted(by_rank)), key=lambda kind: kind.category)
+
+
+def scalar_tensor(value: Any, kind: dtypes.dtype) -> Tensor:
+    """Integers that do not fit wrap around."""
+    array = np.array(value)
+    if array.dtype == object:
+        raise RuntimeError(f"value {value} cannot be converted to {kind} without overflow")
+    return wrap(kernels.cast(array, kind.numpy), isinstance(value, float))
+
+
+def _plain(name: str, value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return wrap(kernels.copy(value), True)
+    if isinstance(value, np.generic):
+        return value.item()
+    if not isinstance(value, (Tensor, int, float, complex)):
+        raise TypeError(f"{name}(): expected a Tensor or a number, but got {type(value).__name__}")
+    return value
+
+
+def _require_same(primitive: Primitive, operands: list[Any]) -> None:
+    for value in operands:
+        if not isinstance(value, Tensor):
+            raise TypeError(f"{primitive.name}(): expected a Tensor, but got {type(value).__name__}")
+        if value.dtype is not operands[0].dtype:
+            raise RuntimeError(
+                f"{primitive.name}: expected all operands to have the same dtype, but got "
+                f"{operands[0].dtype} and {value.dtype}"
+            )
+
+
+def promote(primitive: Primitive, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    bits = [1 << min(position, primitive.arity - 1) for position in range(len(args))]
+    positions = [position for position, bit in enumerate(bits) if primitive.promoted_mask & bit]
+    if primitive.promotion == Promotion.SAME:
+        _require_same(primitive, [args[i] for i in positions if args[i] is not None or i == 0])
+        return args
+    operands = {position: _plain(primitive.name, args[position]) for position in positions}
+    kind = common_dtype(operands.values())
+    if primitive.promotion == Promotion.FLOATING and not kind.is_floating_point:
+        kind = dtypes.get_default_dtype()
+    takes_numbers = (kind.is_floating_point or kind is dtypes.int64) and any(
+        isinstance(value, Tensor) for value in operands.values()
+    )
+    promoted = list(args)
+    for position, value in operands.items():
+        if isinstance(value, Tensor):
+            promoted[position] = value if value.dtype is kind else links.cast(value, kind)
+        elif takes_numbers and not primitive.wrapped_mask & bits[position]:
+            promoted[position] = float(value) if kind.is_floating_point else int(value)
+        else:
+            promoted[position] = scalar_tensor(value, kind)
+    return tuple(promoted)
+
+
+links.promote = promote

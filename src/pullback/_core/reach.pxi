@@ -1,0 +1,82 @@
+# Rule 5: which elements of a gradient the loss reaches.
+#
+# Note [Reach]. Selection's backward fills what it cut off with `nothing`: zeros whose reach is empty. During
+# backward, an op that is linear in an operand with a reach gives its result a reach too. A reach is only a
+# recipe. It is worked out (ops/reach.py) if such an op makes a NaN, and the NaN is then replaced by what the
+# reached elements alone contribute:
+#
+#     g = where(x > 1, ones, nothing)   # reach: x > 1
+#     g / (2 * sqrt(x))                 # NaN at x = -2, outside the reach: becomes 0
+#
+# The repair changes values, never the graph. Saved gradients keep their reach, which carries the rule to
+# higher orders. A zero that was computed has no reach, and hides nothing.
+
+@cython.final
+cdef class Reach:
+    cdef public Primitive primitive
+    cdef public tuple operands  # plain arguments, Saved indices and masks, and Operands
+    cdef readonly int output_index
+    cdef public object mask  # once worked out: a bool tensor that broadcasts to the gradient
+
+    def __dealloc__(self):
+        begin_freeing(self.operands, None)
+        self.operands = None
+        end_freeing()
+
+
+@cython.final
+cdef class Operand:
+    """A floating operand without its values. `reach` is None where all of it counts."""
+
+    cdef readonly object shape
+    cdef readonly Reach reach
+
+
+cdef inline Reach reach_of(TensorBase tensor):
+    return tensor.reach if tensor.reach is not None and tensor.reach_version == tensor.storage.version else None
+
+
+cdef inline int set_reach(TensorBase tensor, Reach reach) except -1:
+    tensor.reach, tensor.reach_version = reach, tensor.storage.version
+    return 0
+
+
+cdef Reach derive_reach(Primitive primitive, tuple args, int output_index, ThreadState state):
+    cdef Reach reach, only = None
+    cdef bint several = False
+    cdef Py_ssize_t position
+    cdef uint64_t bit
+    cdef Operand operand
+    for position in range(len(args)):
+        bit = bit_for(primitive, position)
+        if primitive.linear_mask & bit:
+            reach = reach_of(<TensorBase>args[position]) if is_tensor(args[position]) else None
+            if reach is None and primitive.covering_mask & bit:
+                return None
+            several |= reach is not None and only is not None and reach is not only
+            only = reach if reach is not None else only
+    if only is None or (primitive.passes_reach and not several):
+        return only
+    operands = list(args)
+    for position, value in enumerate(args):
+        if is_tensor(value) and (<TensorBase>value).floating:
+            operands[position] = operand = Operand.__new__(Operand)
+            operand.shape, operand.reach = shape_of(<TensorBase>value), reach_of(<TensorBase>value)
+        elif is_tensor(value):
+            operands[position] = save(<TensorBase>value, -1, False, state)
+    reach = Reach.__new__(Reach)
+    reach.primitive, reach.operands, reach.output_index = primitive, tuple(operands), output_index
+    return reach
+
+
+cdef object pass_reach_on(Primitive primitive, tuple args, object result, ThreadState state):
+    cdef TensorBase output
+    cdef bint damaged = False
+    cdef int index
+    cdef tuple outputs = <tuple>result if type(result) is tuple else (result,)
+    for index in range(len(outputs)):
+        output = <TensorBase>outputs[index]
+        if output is not None and output.floating:
+            set_reach(output, derive_reach(primitive, args, index, state))
+            damaged = damaged or (primitive.scales and output.reach is not None and has_nan(output.array))
+    return linked.repair(primitive, args, result) if damaged else result

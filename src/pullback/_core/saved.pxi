@@ -1,0 +1,160 @@
+# Values kept for backward: rules 1 and 2 of the contract. See Note [Copy on write].
+
+@cython.final
+@cython.no_gc_clear
+@cython.freelist(64)
+cdef class Saved:
+    """A tensor's array and graph edge as they were. With a live edge, second derivatives would go wrong."""
+
+    cdef TensorBase tensor  # a private alias; an output's lacks the edge, which would be a cycle
+    cdef Storage storage  # whose list this is on
+    cdef PyObject* previous
+    cdef PyObject* next
+    cdef int output_index  # -1 for an input
+    cdef Accumulator leaf  # set where rule 2 applies
+    cdef cnp.ndarray leaf_array  # the leaf's array when saved
+    cdef readonly TensorBase original  # rule 2: the memory that `tensor` was moved off
+    cdef readonly bint moved, moved_by_backward  # the latter: by the user's code, during a backward pass
+    cdef readonly Site written_at
+    cdef tuple packed  # (hooks, what the pack hook returned)
+
+    def __init__(self, TensorBase tensor not None, int output_index=-1, bint use_hooks=True):
+        if self.tensor is not None:
+            raise RuntimeError("a saved value cannot be replaced")
+        refresh(tensor)
+        self.keep(tensor, output_index, use_hooks, thread_state())
+
+    def __dealloc__(self):
+        self.leave()
+
+    cdef int keep(self, TensorBase tensor, int output_index, bint use_hooks, ThreadState state) except -1:
+        self.output_index = output_index
+        self.tensor = alias_of(tensor)
+        if output_index >= 0:
+            self.tensor.node, self.tensor.needs_grad = None, False
+        if self.tensor.accumulator is not None and not state.allow_stale:
+            self.leaf = self.tensor.accumulator
+            self.leaf_array = self.leaf.memory.array
+        if use_hooks and state.saved_hooks is not None and not self.pack(state):
+            return 0
+        self.join(tensor.storage)
+        if is_shared(tensor.storage):
+            self.move_to(new_storage(memory.snapshot(tensor.array)), None)
+        return 0
+
+    cdef bint pack(self, ThreadState state) except -1:
+        """Run the pack hook. Returns whether the memory is still in use, and so still needs guarding."""
+        cdef Storage storage = self.tensor.storage
+        cdef Py_ssize_t holders = reference_count(storage)
+        self.packed = (state.saved_hooks, call_hook(state.saved_hooks[0], alias_of(self.tensor), state))
+        if self.leaf is not None or reference_count(storage) > holders or is_shared(storage):
+            return True
+        shape_of(self.tensor)
+        self.tensor.array = self.tensor.storage = None
+        return False
+
+    cdef inline int join(self, Storage storage) except -1:
+        self.storage, self.next = storage, storage.first_saver
+        if self.next != NULL:
+            (<Saved>self.next).previous = <PyObject*>self
+        storage.first_saver = <PyObject*>self
+        storage.saver_count += 1
+        return 0
+
+    @cython.nonecheck(False)
+    cdef inline void leave(self) noexcept:
+        if self.storage is None:
+            return
+        if self.previous == NULL:
+            self.storage.first_saver = self.next
+        else:
+            (<Saved>self.previous).next = self.next
+        if self.next != NULL:
+            (<Saved>self.next).previous = self.previous
+        self.previous = self.next = NULL
+        self.storage.saver_count -= 1
+        self.storage = None
+
+    cdef int move_to(self, Storage copy, Site site) except -1:
+        cdef TensorBase moved = alias_of(self.tensor)
+        cdef Reach reach = reach_of(self.tensor)
+        if not self.moved:
+            self.moved, self.written_at = True, site
+            self.moved_by_backward = site is not None and thread_state().backward_depth and not thread_state().in_rule
+            if self.leaf is not None:
+                self.original = bare_alias(self.tensor)
+                self.storage.logs_writes = True
+        moved.array, moved.storage = copy.array, copy
+        set_reach(moved, reach)
+        self.leave()
+        self.tensor = moved
+        self.join(copy)
+        return 0
+
+    cdef TensorBase read(self, Node owner, ThreadState state):
+        """The tensor as it was. Built-in rules never write to it, so they may get the private alias."""
+        cdef TensorBase tensor = self.tensor
+        if self.leaf is not None and (self.moved or self.leaf.memory.array is not self.leaf_array):
+            self.refuse_if_stale(owner, state)
+        if self.packed is not None:
+            tensor = self.unpack_with_hook(state)
+        if self.output_index >= 0 and (state.grad_enabled or not state.in_rule or state.watch is not None):
+            tensor = alias_of(tensor)
+            tensor.node, tensor.index, tensor.needs_grad = owner, self.output_index, owner is not None
+        return tensor
+
+    cdef int refuse_if_stale(self, Node owner, ThreadState state) except -1:
+        cdef TensorBase live = self.original if self.moved else self.tensor
+        cdef TensorBase now = self.leaf.memory
+        if state.allow_stale or memory.still_holds(self.tensor.array, live.array, self.leaf_array, now.array):
+            return 0
+        writes = [self.written_at, live.storage.last_write if self.moved else None]
+        if now.array is not self.leaf_array:
+            writes.append(self.leaf.rebound_at)
+        raise errors.stale_weight(owner, self.leaf.shape, writes)
+
+    cdef TensorBase unpack_with_hook(self, ThreadState state):
+        (pack, unpack), packed = self.packed
+        if self.moved and self.written_at is not None:  # what was packed may show the overwritten memory
+            packed = call_hook(pack, alias_of(self.tensor), state)
+        elif self.moved:
+            return self.tensor
+        value = call_hook(unpack, packed, state)
+        if not is_tensor(value):
+            raise TypeError(f"an unpack hook must return a Tensor, but returned {type(value).__name__}")
+        if value.shape != shape_of(self.tensor):
+            raise RuntimeError(f"an unpack hook returned shape {value.shape} for a tensor of {shape_of(self.tensor)}")
+        cdef TensorBase tensor = bare_alias(<TensorBase>value)
+        tensor.node, tensor.index, tensor.needs_grad = self.tensor.node, self.tensor.index, self.tensor.needs_grad
+        tensor.accumulator, tensor.tangents, tensor.cut = self.tensor.accumulator, self.tensor.tangents, self.tensor.cut
+        set_reach(tensor, self.tensor.reach)
+        return tensor
+
+    def unpack(self, Node owner=None):
+        """The tensor as it was saved. A leaf that is unchanged comes back as itself."""
+        cdef TensorBase tensor = self.read(owner, thread_state())
+        if tensor.node is not None and tensor.node is tensor.accumulator:
+            leaf = tensor.accumulator.leaf()
+            if leaf is not None and (<TensorBase>leaf).array is tensor.array and (<TensorBase>leaf).node is None:
+                return leaf
+        return alias_of(tensor)
+
+    @property
+    def array(self):
+        """The memory that this keeps alive, if any."""
+        return self.tensor.array
+
+
+cdef inline Saved save(TensorBase tensor, int output_index, bint use_hooks, ThreadState state):
+    cdef Saved saved = Saved.__new__(Saved)
+    saved.keep(tensor, output_index, use_hooks, state)
+    return saved
+
+
+cdef object call_hook(hook, argument, ThreadState state):
+    saved_hooks, in_rule = state.saved_hooks, state.in_rule
+    state.saved_hooks, state.in_rule = None, False
+    try:
+        return hook(argument)
+    finally:
+        state.saved_hooks, state.in_rule = saved_hooks, in_rule

@@ -1,0 +1,123 @@
+# Storage and its write barrier.
+#
+# Note [Copy on write]. Saving a tensor for backward copies nothing: the Saved joins a list on the storage.
+# Every write passes `before_write`, which first gives each listed Saved a copy of its own view:
+#
+#     y = x.tanh()     # TanhBackward0 saves y's array; y's storage lists it
+#     y.data.fill_(5)  # the Saved takes a copy and leaves the list, then the write goes ahead
+#
+# NumPy's writes pass no barrier. So while memory is shared with the outside, saving copies at once,
+# and an export copies what is saved already.
+
+@cython.final
+@cython.no_gc
+@cython.freelist(64)
+cdef class Storage:
+    """What all the tensors on one block of memory share."""
+
+    cdef readonly cnp.ndarray array  # spans the block
+    cdef readonly uint64_t version  # counts writes
+    cdef readonly Site last_write  # kept once `logs_writes` is set
+    cdef PyObject* first_saver  # a borrowed list: each Saved leaves it as it dies
+    cdef Py_ssize_t saver_count, export_count
+    cdef Loan source  # the outside array that the memory came from
+    cdef Cut cut  # of the values written here inside a custom Function
+    cdef bint logs_writes, address_known
+
+    @property
+    def is_shared(self):
+        return is_shared(self)
+
+
+@cython.final
+@cython.no_gc
+cdef class Loan:
+    """The owner of an array that crosses the boundary. NumPy keeps it for as long as any view lives."""
+
+    cdef cnp.ndarray array
+    cdef Storage lender
+
+    def __dealloc__(self):
+        if self.lender is not None:
+            self.lender.export_count -= 1
+
+
+cdef inline Storage new_storage(cnp.ndarray array):
+    cdef Storage storage = Storage.__new__(Storage)
+    storage.array = array
+    return storage
+
+
+cdef inline bint is_shared(Storage storage) except -1:
+    return storage.export_count > 0 or (storage.source is not None and is_reachable_outside(storage.source))
+
+
+cdef bint is_reachable_outside(Loan loan) except -1:
+    cdef PyObject* link = <PyObject*>loan.array
+    while reference_count(<object>link) == 1 and cnp.PyArray_Check(<object>link):
+        if cnp.PyArray_BASE(<cnp.ndarray>link) == NULL:
+            return not cnp.PyArray_CHKFLAGS(<cnp.ndarray>link, cnp.NPY_ARRAY_OWNDATA)
+        link = cnp.PyArray_BASE(<cnp.ndarray>link)
+    return True
+
+
+cdef int release_savers(Storage storage, Site site) except -1:
+    cdef Saved saver
+    cdef dict copies = {}
+    while storage.first_saver != NULL:
+        saver = <Saved>storage.first_saver
+        array = saver.tensor.array
+        if id(array) not in copies:
+            copies[id(array)] = (new_storage(memory.snapshot(array)), array)
+        if saver.storage is storage:  # the copy may have let another thread get here first
+            saver.move_to(copies[id(array)][0], site)
+    return 0
+
+
+cdef inline int before_write(TensorBase target, ThreadState state) except -1:
+    cdef Storage storage = target.storage
+    if state.observer is not None:
+        state.observer.write(target)
+    if storage.first_saver != NULL or storage.logs_writes:
+        storage.last_write = user_site()
+        release_savers(storage, storage.last_write)
+    storage.version += 1
+    return 0
+
+
+cdef cnp.ndarray export_array(TensorBase tensor):
+    cdef Loan loan = Loan.__new__(Loan)
+    loan.array, loan.lender = tensor.array, tensor.storage
+    tensor.storage.export_count += 1
+    tensor.storage.address_known = True
+    release_savers(tensor.storage, None)
+    return view_owned_by(tensor.array, loan)
+
+
+def import_array(cnp.ndarray array not None):
+    """A tensor on memory that the caller may go on using."""
+    cdef Loan loan = Loan.__new__(Loan)
+    cdef int axis
+    for axis in range(cnp.PyArray_NDIM(array)):
+        if cnp.PyArray_DIM(array, axis) > 1 and cnp.PyArray_SIZE(array) and (
+            cnp.PyArray_STRIDE(array, axis) < 0 or cnp.PyArray_STRIDE(array, axis) % max(1, array.itemsize)
+        ):
+            raise errors.unusable_strides((<object>array).strides)
+    loan.array = array
+    cdef TensorBase tensor = new_tensor(view_owned_by(array, loan))
+    tensor.storage.source = loan
+    tensor.storage.address_known = True
+    return tensor
+
+
+cdef bint is_sole_owner(TensorBase tensor) except -1:
+    """Whether `tensor` fills its storage, and nothing else but saved values can see that memory."""
+    cdef Py_ssize_t holders = 1 + 2 * tensor.storage.saver_count  # a Saved holds it twice
+    if tensor.base is not None and reference_count(tensor.base) == 1 and tensor.base.storage is tensor.storage:
+        holders += 1
+    return (
+        reference_count(tensor.storage) == holders
+        and not tensor.storage.address_known
+        and cnp.PyArray_NBYTES(tensor.array) == cnp.PyArray_NBYTES(tensor.storage.array)
+        and not overlaps_itself(tensor.array)
+    )

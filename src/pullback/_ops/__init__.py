@@ -1,0 +1,28 @@
+"""Every op, one topic a module. Importing them fills `export.PUBLIC` and gives Tensor its methods."""
+
+from pullback._ops import (
+    activations,
+    arithmetic,
+    batching,
+    comparison,
+    construction,
+    conversion,
+    creation,
+    deferred,
+    elementary,
+    forward_mode,
+    history,
+    indexing,
+    joining,
+    mutation,
+    printing,
+    products,
+    random,
+    reach,
+    reductions,
+    rounding,
+    scans,
+    scatter,
+    softmax,
+    views,
+)

@@ -1,0 +1,87 @@
+"""Scaled dot-product attention. A query that may attend to nothing gives zeros."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from pullback import _kernels as kernels
+from pullback._core import Tensor
+from pullback._core.define import primitive
+from pullback._core.native import Promotion
+from pullback._ops.creation import arange
+from pullback._ops.export import constant
+from pullback._ops.fused import backward_kernel
+
+
+def _scores(query: Tensor, key: Tensor, bias: Tensor | None, scale: float, causal: bool) -> Tensor:
+    scores = (query * scale) @ key.mT
+    if bias is not None:
+        scores = scores + bias
+    if causal:
+        scores = scores.masked_fill(arange(scores.shape[-1]) > arange(scores.shape[-2]).unsqueeze(1), -math.inf)
+    return scores
+
+
+def _weights(scores: Tensor) -> Tensor:
+    blind = (constant(scores) == -math.inf).all(-1, True)
+    return scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
+
+
+def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None, scale: float, causal: bool) -> Tensor:
+    """In plain ops, for any batch shape, and differentiable in `bias` too."""
+    return _weights(_scores(query, key, bias, scale, causal))
+
+
+def _forward(query: Tensor, key: Tensor, value: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
+    scores = _scores(query, key, *options)
+    totals = constant(scores).logsumexp(-1)
+    return _weights(scores) @ value, totals.masked_fill(totals == -math.inf, 0)
+
+
+def _backward(
+    g: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Any,
+    output: Any,
+    totals: Any,
+    scale: float,
+    causal: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    weights = attention_weights(query, key, bias, scale, causal)
+    dweights = g @ value.mT
+    dscores = weights * (dweights - (dweights * weights).sum(-1, True)) * scale
+    return dscores @ key, dscores.mT @ query, weights.mT @ g
+
+
+_gradients = backward_kernel(
+    kernels.attention_backward,
+    "grad query key value bias output totals scale causal",
+    _backward,
+    inputs="grad query key value",
+    outputs="dquery dkey dvalue",
+    linear="grad",
+)
+_attention = primitive(
+    "attention",
+    "query key value bias scale causal",
+    kernels.attention,
+    joint=lambda g, query, key, value, bias, result, totals, scale, causal: _gradients(
+        g, query, key, value, bias, constant(result), totals, scale, causal
+    ),
+    inputs="query key value",
+    extras="totals",
+    promotion=Promotion.SAME,
+    composition=_forward,
+    node="ScaledDotProductFlashAttentionForCpuBackward0",
+)
+
+
+def attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float, causal: bool) -> Tensor:
+    """`bias` is added to the scores, and has the dtype of the others. The fused kernel takes [B, H, L, D] operands."""
+    is_plain = query.ndim == key.ndim == value.ndim == 4 and query.shape[:2] == key.shape[:2] == value.shape[:2]
+    if is_plain and (bias is None or not (bias.requires_grad or bias._tangents)):
+        return _attention(query, key, value, bias, scale, causal)[0]
+    return attention_weights(query, key, bias, scale, causal) @ value

@@ -1,0 +1,126 @@
+"""The Tensor constructor, and the typed classes such as FloatTensor."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from pullback._core import Size, Tensor, dtypes
+from pullback._ops import devices
+from pullback._ops.creation import as_tensor, tensor, zeros
+from pullback._ops.export import PUBLIC, function, method
+from pullback._ops.views import alias
+
+_PREFIXES = {
+    dtypes.bool: "Bool",
+    dtypes.uint8: "Byte",
+    dtypes.int8: "Char",
+    dtypes.int16: "Short",
+    dtypes.int32: "Int",
+    dtypes.int64: "Long",
+    dtypes.float16: "Half",
+    dtypes.bfloat16: "BFloat16",
+    dtypes.float32: "Float",
+    dtypes.float64: "Double",
+}
+
+
+def _construct(dtype: dtypes.dtype, args: tuple[Any, ...], device: Any = None, size: Any = None) -> Tensor:
+    """Integers, or a Size, give sizes; anything else is data."""
+    devices.require_cpu(device)
+    if len(args) != 1 or isinstance(args[0], (numbers.Integral, Size)):
+        return zeros(*args or [0 if size is None else size], dtype=dtype)
+    (data,) = args
+    if isinstance(data, Tensor):
+        if data.dtype is not dtype:
+            raise TypeError(f"expected a tensor of {dtype}, but got {data.dtype}; convert it with .to({dtype})")
+        return alias(data)
+    if not hasattr(data, "__len__"):
+        raise TypeError(f"new(): data must be a sequence (got {type(data).__name__})")
+    if getattr(data, "dtype", None) == dtype.numpy:
+        return as_tensor(data)
+    return tensor(data, dtype=dtype)
+
+
+def _new(cls: type[Tensor], *args: Any, **options: Any) -> Tensor:
+    is_wrapping = len(args) == 1 and isinstance(args[0], Tensor)
+    made = _construct(args[0].dtype if is_wrapping else dtypes.get_default_dtype(), args, **options)
+    return made if cls is Tensor else as_subclass(made, cls)
+
+
+def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
+    return data._as(cls).requires_grad_(require_grad)
+
+
+@method()
+def as_subclass(input: Tensor, cls: type[Tensor]) -> Tensor:
+    """The same memory and history, as an instance of `cls`."""
+    made = input._as(cls)
+    made._become(alias(input))
+    return made
+
+
+@method()
+def __init__(input: Tensor, *args: Any, **options: Any) -> None:
+    """`__new__` does the work, so that a subclass may take other arguments."""
+
+
+Tensor.__new__ = staticmethod(_new)  # type: ignore[assignment, method-assign]
+Tensor._make_subclass = staticmethod(_make_subclass)  # type: ignore[attr-defined]
+
+
+@method()
+def new(input: Tensor, *args: Any, **options: Any) -> Tensor:
+    return _construct(input.dtype, args, **options)
+
+
+class tensortype(type):
+    """The class of FloatTensor and its kin. Their instances are plain tensors of one dtype."""
+
+    dtype: dtypes.dtype
+    layout = devices.strided
+    is_cuda = is_sparse = False
+
+    def __call__(cls, *args: Any, **options: Any) -> Tensor:
+        return _construct(cls.dtype, args, **options)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+
+    def __repr__(cls) -> str:
+        return f"<class 'torch.{cls.__name__}'>"
+
+
+for _dtype, _prefix in _PREFIXES.items():
+    PUBLIC[f"{_prefix}Tensor"] = tensortype(f"{_prefix}Tensor", (), {"dtype": _dtype, "__module__": "pullback"})
+
+
+def _dtype_of_type(kind: Any) -> dtypes.dtype:
+    if isinstance(kind, str):
+        if ".cuda." in kind:
+            devices.require_cpu("cuda")
+        found = Tensor if kind == "torch.Tensor" else PUBLIC.get(kind.removeprefix("torch."))
+        if found is not Tensor and not isinstance(found, tensortype):
+            raise ValueError(f"invalid type: '{kind}'")
+        kind = found
+    return kind.dtype if isinstance(kind, tensortype) else dtypes.resolve(None if kind is Tensor else kind)
+
+
+@method(name="type")
+def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    if dtype is None:
+        return f"torch.{_PREFIXES.get(input.dtype) or input.dtype.name.replace('ui', 'UI')}Tensor"
+    return input.to(_dtype_of_type(dtype))
+
+
+@function()
+def set_default_tensor_type(t: Any) -> None:
+    dtypes.set_default_dtype(_dtype_of_type(t))
+
+
+@function()
+def typename(obj: Any) -> str:
+    if isinstance(obj, Tensor):
+        return _type(obj)
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    return named.__qualname__ if named.__module__ == "builtins" else f"{named.__module__}.{named.__qualname__}"

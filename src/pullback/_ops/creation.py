@@ -1,0 +1,214 @@
+"""Making tensors from sizes, from numbers and from data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback import _kernels as kernels
+from pullback._core import Tensor, dtypes, memory, wrap
+from pullback._core.memory import Array
+from pullback._core.native import import_array
+from pullback._ops import devices
+from pullback._ops.arguments import Number, Shape, new_shape, number
+from pullback._ops.comparison import fill_value
+from pullback._ops.export import function, method
+
+
+def finish(
+    made: Tensor, *, device: Any = None, layout: Any = None, requires_grad: bool = False, pin_memory: bool = False
+) -> Tensor:
+    """Apply the options that every factory takes. Pinning concerns copies to a GPU, so it changes nothing."""
+    devices.require_cpu(device)
+    devices.require_strided(layout)
+    if requires_grad:
+        made.requires_grad = requires_grad
+    return made
+
+
+def _filled(shape: Shape, value: Any, dtype: dtypes.dtype) -> Tensor:
+    if type(value) is not int or value not in (0, 1):
+        return wrap(kernels.full(shape, fill_value("full", value, dtype)._escape()[()], dtype.numpy), True)
+    return wrap(kernels.full(shape, value, dtype.numpy))
+
+
+def like(model: Tensor, make: Callable[[Shape], Tensor], memory_format: Any = None) -> Tensor:
+    """`make(shape)`, with the shape, the order in memory and the vmap levels of `model`."""
+    array = model._physical
+    if memory_format not in (None, devices.preserve_format):
+        return like(model, make).contiguous(memory_format)
+    if model._levels:
+        return _with_levels(model, model.shape, make)
+    made = make(array.shape)
+    if array.flags.c_contiguous or 0 in array.strides or made._levels:
+        return made
+    return wrap(memory.laid_out_like(made._array, array))
+
+
+def _with_levels(model: Tensor, shape: Shape, make: Callable[[Shape], Tensor]) -> Tensor:
+    """Batched like `model`, so that a batched value can be written to it."""
+    made = make(tuple(shape))
+    if set(model._levels) <= set(made._levels):
+        return made
+    marks = wrap(kernels.full(model._physical.shape[: len(model._levels)], True, np.dtype(bool)))
+    return made.where(marks._over(marks._array, model._levels), made)
+
+
+def _constant_factories(name: str, value: int) -> Callable[..., Tensor]:
+    def make(*sizes: Any, size: Any = None, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor:
+        if not sizes and size is None:
+            raise TypeError(f"{name}() needs a size")
+        made = _filled(new_shape(sizes, size), value, dtypes.resolve(dtype))
+        return finish(made if memory_format is None else made.contiguous(memory_format), **options)
+
+    def make_like(input: Tensor, **options: Any) -> Tensor:
+        return full_like(input, value, **options)
+
+    def make_new(input: Tensor, *sizes: Any, size: Any = None, **options: Any) -> Tensor:
+        return new_full(input, new_shape(sizes, size), value, **options)
+
+    function(name=f"{name}_like")(make_like)
+    method(name=f"new_{name}")(make_new)
+    return function(name=name)(make)
+
+
+zeros, ones = _constant_factories("zeros", 0), _constant_factories("ones", 1)
+empty = _constant_factories("empty", 0)  # zeros too: stale memory could leak data, or hide a bug until the next run
+
+
+@function()
+def full(size: Sequence[int], fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    value = number(fill_value, "fill_value")
+    return finish(_filled(new_shape((size,)), value, dtypes.resolve(dtype, dtypes.of_number(value))), **options)
+
+
+@function()
+def full_like(
+    input: Tensor, fill_value: Any, *, dtype: Any = None, memory_format: Any = None, **options: Any
+) -> Tensor:
+    value, kind = number(fill_value, "fill_value"), dtypes.resolve(dtype, input.dtype)
+    return finish(like(input, lambda shape: _filled(shape, value, kind), memory_format), **options)
+
+
+@method()
+def new_full(input: Tensor, size: Sequence[int], fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    value, kind = number(fill_value, "fill_value"), dtypes.resolve(dtype, input.dtype)
+    return finish(_with_levels(input, new_shape((size,)), lambda shape: _filled(shape, value, kind)), **options)
+
+
+def _leaves(data: Any, found: dict[type, Any], depth: int = 0) -> Any:
+    """`data` with its tensors as arrays. `found` gains a sample of each kind of element."""
+    if isinstance(data, Tensor):
+        data = data._escape()
+    if isinstance(data, (np.ndarray, np.generic)):
+        found[data.dtype.type] = data
+    elif isinstance(data, (int, float, complex)):
+        found[type(data)] = data
+    elif isinstance(data, (str, bytes, dict)) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+        raise (ValueError if isinstance(data, str) and depth else TypeError if isinstance(data, str) else RuntimeError)(
+            f"Could not infer dtype of {type(data).__name__}: a tensor is made of numbers"
+        )
+    elif depth > 64:
+        raise ValueError("too many dimensions: a tensor has at most 64")
+    else:
+        samples = dict(zip(map(type, data), data))
+        if not samples.keys() <= {bool, int, float}:
+            return [_leaves(item, found, depth + 1) for item in data]
+        found.update(samples)
+    return data
+
+
+_from_lists = kernels.Kernel("from_lists", lambda xp, data, dtype: xp.array(data, dtype, order="C"))
+
+
+def _converted(data: Any, dtype: Any) -> Array:
+    """A new array of the values of `data`. Python floats take the default dtype; NumPy's values keep theirs."""
+    if hasattr(data, "__array__") and not isinstance(data, np.generic):
+        array = np.asarray(data)
+        own = dtypes.from_numpy(array.dtype.newbyteorder("="))
+        return kernels.cast(array, dtypes.resolve(dtype, own).numpy)
+    found: dict[type, Any] = {}
+    values = _leaves(data, found)
+    kinds = [dtypes.from_numpy(v.dtype) if hasattr(v, "dtype") else dtypes.of_number(v) for v in found.values()]
+    inferred = kinds[0] if kinds else dtypes.get_default_dtype()
+    for kind in kinds[1:]:
+        inferred = dtypes.promote_types(inferred, kind)
+    wanted = dtypes.resolve(dtype, inferred)
+    try:
+        return _from_lists(values, wanted.numpy)
+    except OverflowError as error:
+        raise RuntimeError(f"value cannot be converted to type {wanted} without overflow: {error}") from None
+
+
+@function()
+def tensor(data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    """A new leaf with a copy of `data`."""
+    if isinstance(data, Tensor):
+        return finish(data._detached("torch.tensor()").to(dtypes.resolve(dtype, data.dtype), copy=True), **options)
+    return finish(wrap(_converted(data, dtype), True), **options)
+
+
+@method()
+def new_tensor(input: Tensor, data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+    return tensor(data, dtype=dtypes.resolve(dtype, input.dtype), **options)
+
+
+@function()
+def from_numpy(ndarray: Array) -> Tensor:
+    """A tensor on the array's own memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"expected np.ndarray (got {type(ndarray).__name__})")
+    return import_array(ndarray)
+
+
+@function()
+def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
+    """Like `tensor`, but it keeps the memory and the history of `data` where it can."""
+    devices.require_cpu(device)
+    if isinstance(data, np.ndarray) and min(data.strides, default=0) >= 0 and data.dtype.isnative:
+        data = from_numpy(data)
+    return data.to(dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype)
+
+
+@function()
+def scalar_tensor(s: Number, *, dtype: Any = None, **options: Any) -> Tensor:
+    return full((), s, dtype=dtypes.resolve(dtype), **options)
+
+
+_steps = kernels.Kernel(
+    "steps", lambda xp, count, start, step, dtype: (start + step * xp.arange(count)).astype(dtype, copy=False)
+)
+
+
+@function()
+def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
+    bounds = [number(value, "a bound of arange") for value in ((0, start, step) if end is None else (start, end, step))]
+    start, end, step = bounds
+    if step == 0 or not all(map(math.isfinite, bounds)) or (end - start) * step < 0:
+        raise RuntimeError(f"arange: cannot go from {start} to {end} in steps of {step}")
+    is_integral = not any(isinstance(value, float) for value in bounds)
+    count = -((start - end) // step) if is_integral else math.ceil((end - start) / step)
+    kind = dtypes.resolve(dtype, dtypes.int64 if is_integral else None)
+    return finish(wrap(_steps(new_shape((count,))[0], start, step, kind.numpy)), **options)
+
+
+_evenly = kernels.Kernel("linspace", lambda xp, start, end, steps: xp.linspace(start, end, steps))
+
+
+@function()
+def linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, **options: Any) -> Tensor:
+    kind, (count,) = dtypes.resolve(dtype), new_shape((steps,))
+    if any(isinstance(end, Tensor) and (end.requires_grad or end._tangents or end._levels) for end in (start, end)):
+        first, last = (as_tensor(value, dtypes.float64) for value in (start, end))
+        return finish(first.lerp(last, wrap(_evenly(0, 1, count))).to(kind), **options)
+    return finish(wrap(kernels.cast(_evenly(number(start, "start"), number(end, "end"), count), kind.numpy)), **options)
+
+
+@function()
+def eye(n: int, m: int | None = None, *, dtype: Any = None, **options: Any) -> Tensor:
+    array = kernels.full(new_shape((n, n if m is None else m)), 0, dtypes.resolve(dtype).numpy)
+    np.fill_diagonal(array, 1)
+    return finish(wrap(array), **options)

@@ -1,0 +1,171 @@
+"""Publishing an op as a function of the package and as a method of Tensor."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pullback._core import Primitive, Tensor, dtypes, errors, thread_state
+
+F = TypeVar("F", bound=Callable[..., Any])
+PUBLIC: dict[str, Any] = {}
+_NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def write_out(name: str, result: Any, out: Any) -> Any:
+    """Honour `out=`. With grad enabled the write is recorded like any other."""
+    if isinstance(result, (tuple, list)):
+        if not isinstance(out, (tuple, list)) or len(out) != len(result):
+            raise TypeError(f"{name}(): argument 'out' must be a tuple of {len(result)} Tensors")
+        written = [write_out(name, part, target) for part, target in zip(result, out)]
+        return getattr(type(result), "_make", tuple)(written)
+    if not isinstance(out, Tensor):
+        raise TypeError(f"{name}(): argument 'out' must be Tensor, not {type(out).__name__}")
+    if not dtypes.can_cast(result.dtype, out.dtype):
+        raise errors.unfit_dtype(result.dtype, out.dtype)
+    if out.shape != result.shape:
+        out.resize_(result.shape)
+    return out._copy(result)
+
+
+def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
+    code = function.__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
+def lenient(function: F) -> F:
+    """`function`, also taking `out=` and NumPy's `axis=` and `keepdims=`."""
+    name, parameters = function.__name__, _parameters(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        out = None
+        if kwargs:
+            out = None if "out" in parameters else kwargs.pop("out", None)
+            for theirs, ours in _NUMPY_SPELLINGS.items():
+                if theirs in kwargs and ours in parameters and ours not in kwargs:
+                    kwargs[ours] = kwargs.pop(theirs)
+        try:
+            result = function(*args, **kwargs)
+        except AttributeError as error:
+            if hasattr(Tensor, error.name or "?") and not isinstance(error.obj, Tensor):
+                raise TypeError(f"{name}(): expected a Tensor, but got {type(error.obj).__name__}") from None
+            raise
+        return result if out is None else write_out(name, result, out)
+
+    return call  # type: ignore[return-value]
+
+
+def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def update(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return input._overwrite(function(input, *args, **kwargs))
+
+    update.__name__ = update.__qualname__ = function.__name__ + "_"
+    update.__doc__ = f"In-place `{function.__name__}`."
+    return update
+
+
+def export(
+    *aliases: str, name: str | None = None, function: bool = True, method: bool = True, in_place: bool = False
+) -> Callable[[F], F]:
+    """Publish under the function's own name, or `name`, and each alias. `in_place` adds the method `name_`."""
+
+    def publish(op: F) -> F:
+        op.__name__ = op.__qualname__ = name or op.__name__
+        parameters = _parameters(op)
+        has_dim = "dim" in parameters
+        wrapped = lenient(op) if has_dim or (function and "out" not in parameters) else op
+        as_method = wrapped if has_dim else op
+        for each in (op.__name__, *aliases):
+            if function:
+                PUBLIC[each] = wrapped
+            if method:
+                setattr(Tensor, each, as_method)
+            if in_place:
+                setattr(Tensor, each + "_", _in_place(as_method))
+        if function:
+            wrapped.__module__ = "pullback"  # where pickle finds it
+        return op
+
+    return publish
+
+
+def method(*aliases: str, name: str | None = None) -> Callable[[F], F]:
+    """Publish as a method alone."""
+    return export(*aliases, name=name, function=False)
+
+
+def function(*aliases: str, name: str | None = None) -> Callable[[F], F]:
+    """Publish as a function alone."""
+    return export(*aliases, name=name, method=False)
+
+
+def attribute(*aliases: str) -> Callable[[F], F]:
+    """Publish as a read-only property of Tensor."""
+
+    def publish(getter: F) -> F:
+        for name in (getter.__name__, *aliases):
+            setattr(Tensor, name, property(getter))
+        return getter
+
+    return publish
+
+
+def unary(op: Primitive, *aliases: str, in_place: bool = True) -> Callable[..., Tensor]:
+    """Publish a primitive of one operand under its own name."""
+
+    def call(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+        return op(input) if out is None else write_out(op.name, op(input), out)
+
+    def update(input: Tensor) -> Tensor:
+        return op.in_place(input)
+
+    if in_place:
+        export(*[alias + "_" for alias in aliases], name=op.name + "_")(update)
+    return export(*aliases, name=op.name)(call)
+
+
+def binary(op: Primitive, *aliases: str, in_place: bool = True) -> Callable[..., Tensor]:
+    """Publish a primitive of two operands under its own name."""
+
+    def call(input: Any, other: Any, *, out: Tensor | None = None) -> Tensor:
+        return op(input, other) if out is None else write_out(op.name, op(input, other), out)
+
+    def update(input: Tensor, other: Any) -> Tensor:
+        return op.in_place(input, other)
+
+    if in_place:
+        method(*[alias + "_" for alias in aliases], name=op.name + "_")(update)
+    return export(*aliases, name=op.name)(call)
+
+
+def is_operand(value: object) -> bool:
+    return isinstance(value, (Tensor, int, float, complex)) or hasattr(value, "__array_interface__")
+
+
+def operator(name: str, op: Callable[[Any, Any], Tensor], reflected: bool = True) -> None:
+    """Give Tensor `__name__`, and with `reflected` also `__rname__` and `__iname__`."""
+
+    def forward(self: Tensor, other: Any) -> Any:
+        return op(self, other) if is_operand(other) else NotImplemented
+
+    def backward(self: Tensor, other: Any) -> Any:
+        return op(other, self) if is_operand(other) else NotImplemented
+
+    def update(self: Tensor, other: Any) -> Any:
+        return self._overwrite(op(self, other)) if is_operand(other) else NotImplemented
+
+    setattr(Tensor, f"__{name}__", forward)
+    if reflected:
+        setattr(Tensor, f"__r{name}__", backward)
+        setattr(Tensor, f"__i{name}__", update)
+
+
+def constant(tensor: Tensor) -> Tensor:
+    """`tensor` without its history, for a value on which the result does not depend, such as a shift for stability."""
+    return tensor._over(tensor._physical, tensor._levels)
+
+
+def is_recorded(tensor: Tensor) -> bool:
+    return tensor.requires_grad and thread_state().recording

@@ -1,0 +1,128 @@
+"""Forward mode. No op has a rule of its own for it: the tangent follows from the op's family.
+
+Tangents are kept by level, and a tangent carries only levels below its own, so nested calls never mix.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pullback._core import ZERO, Addend, Primitive, Tensor, links, thread_state
+from pullback._core.define import parameter_names
+from pullback._core.modes import modes
+from pullback._core.native import Rule, run_backward
+from pullback._ops.export import constant
+from pullback._ops.reach import nothing
+
+_level_numbers = itertools.count()
+open_levels: set[int] = set()
+
+
+@contextlib.contextmanager
+def new_level() -> Iterator[int]:
+    level = next(_level_numbers)
+    open_levels.add(level)
+    try:
+        yield level
+    finally:
+        open_levels.discard(level)
+
+
+def tangent_at(value: Any, level: int) -> Tensor | None:
+    tangents = value._tangents if isinstance(value, Tensor) else None
+    return tangents.get(level) if tangents else None
+
+
+def below(value: Any, level: int) -> Any:
+    """`value` as the computation of a tangent at `level` sees it."""
+    if not isinstance(value, Tensor) or not value._tangents:
+        return value
+    alias = value._alias()
+    alias._tangents = {each: tangent for each, tangent in value._tangents.items() if each < level}
+    return alias
+
+
+def _call_rule(op: Primitive, rule: Rule, g: Any, args: Sequence[Any], outputs: Sequence[Any], needs: Any) -> Any:
+    known = {"g": g, "needs": needs, **dict(zip(op.names, args)), **dict(zip(op.output_names, outputs))}
+    if op.variadic:
+        known[op.names[-1]] = tuple(args[op.arity - 1 :])
+
+    def look_up(name: str) -> Any:
+        if name in known:
+            return known[name]
+        value = known[name.removesuffix("_shape")]
+        return tuple(each.shape for each in value) if isinstance(value, tuple) else getattr(value, "shape", None)
+
+    return rule.function(*map(look_up, parameter_names(rule.function)))
+
+
+def _by_transposing(op: Primitive, args: list[Any], tangents: list[Any], outputs: list[Any]) -> list[Any]:
+    """The vjp is linear in the gradient, so its own vjp is the jvp."""
+    positions = [i for i in range(len(args)) if op.differentiable_mask >> min(i, op.arity - 1) & 1]
+    needs = tuple(tangents[i] is not None for i in positions)
+    create = thread_state().recording
+    with modes(grad_enabled=True, inference=False, in_rule=True):
+        probes = [constant(output).new_zeros(output.shape) for output in outputs[: op.differentiable_outputs]]
+        for probe in probes:
+            probe.requires_grad = True
+        g = probes[0] if len(probes) == 1 else tuple(probes)
+        if op.joint_rule is not None:
+            pulled = list(_call_rule(op, op.joint_rule, g, args, outputs, needs))
+        else:
+            pulled = []
+            for i, need in zip(positions, needs):
+                rule = op.rules[min(i, op.arity - 1)]
+                assert rule is not None
+                value: Any = _call_rule(op, rule, g, args, outputs, needs) if need else None
+                pulled.append(value[i - op.arity + 1] if need and op.variadic and i >= op.arity - 1 else value)
+        roots, seeds = [], []
+        for i, value in zip(positions, pulled):
+            if tangents[i] is not None and isinstance(value, Addend):
+                value = value.onto(nothing(args[i].shape, args[i].dtype))
+            if tangents[i] is not None and isinstance(value, Tensor) and value._edge is not None:
+                roots.append(value._edge)
+                seeds.append(tangents[i].expand(value.shape))
+        return run_backward(roots, seeds, [edge for probe in probes if (edge := probe._edge)], True, create, False)
+
+
+def _push(op: Primitive, args: list[Any], tangents: list[Any], outputs: list[Any]) -> list[Any]:
+    bits = [1 << min(i, op.arity - 1) for i in range(len(args))]
+    moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
+    curved = [i for i in moving if not op.linear_mask & bits[i]]
+    if curved and not op.elementwise:
+        return _by_transposing(op, args, tangents, outputs)
+    terms = []
+    for i in curved:  # the Jacobian of a pointwise op is diagonal, and so its own transpose
+        rule = op.rules[i]
+        assert rule is not None
+        terms.append(_call_rule(op, rule, tangents[i].expand(outputs[0].shape), args, outputs, None))
+    for group in op.linear_groups:
+        if any(group & bits[i] for i in moving):
+            still = [
+                nothing(a.shape, a.dtype) if isinstance(a, Tensor) and group & b else 0 for a, b in zip(args, bits)
+            ]
+            given = [zero if tangent is None else tangent for zero, tangent in zip(still, tangents)]
+            terms.append(op(*[new if group & bit else old for new, old, bit in zip(given, args, bits)]))
+    parts = [term if isinstance(term, tuple) else (term,) for term in terms if term is not ZERO]
+    return [sum(column[1:], column[0]) for column in zip(*parts)] if parts else [None]
+
+
+def push_tangents(op: Primitive, args: tuple[Any, ...], result: Any) -> None:
+    outputs = list(result) if isinstance(result, tuple) else [result]
+    takes = [bool(op.differentiable_mask >> min(i, op.arity - 1) & 1) for i in range(len(args))]
+    levels = {level for arg, taken in zip(args, takes) if taken for level in getattr(arg, "_tangents", None) or ()}
+    for level in sorted(levels & open_levels):
+        tangents = [below(tangent_at(arg, level), level) if taken else None for arg, taken in zip(args, takes)]
+        pushed = _push(op, [below(arg, level) for arg in args], tangents, [below(out, level) for out in outputs])
+        for output, tangent in zip(outputs[: op.differentiable_outputs], pushed):
+            if tangent is not None:
+                tangent = tangent.to(output.dtype).expand(output.shape)._alias()
+                if output._reach is not None:  # a zero that selection made does not move
+                    tangent._reach = output._reach
+                output._tangents = {**(output._tangents or {}), level: tangent}
+
+
+links.push_tangents = push_tangents

@@ -1,0 +1,76 @@
+"""The methods of Tensor that concern its place in the graph."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from pullback._core import Node, Tensor, errors
+from pullback._core.hooks import NodeHooks, RemovableHandle, register
+from pullback._ops import gradients
+from pullback._ops.export import function, method
+
+
+@method()
+def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
+    input.requires_grad = requires_grad
+    return input
+
+
+@function()
+def detach(input: Tensor) -> Tensor:
+    return input.detach()
+
+
+@method()
+def _is_view(input: Tensor) -> bool:
+    return input._base is not None
+
+
+def _edge_for(what: str, input: Tensor) -> tuple[Node, int]:
+    edge = input._edge
+    if edge is None:
+        cut = input._cut
+        raise RuntimeError(
+            f"cannot {what} on a tensor that doesn't require gradient."
+            + (errors.place(f"the graph was cut by {cut.cause}", cut.site) if cut else "")
+            + errors.here("it is asked for")
+        )
+    return edge
+
+
+@method()
+def retain_grad(input: Tensor) -> None:
+    """Have backward fill `.grad` of a tensor that is not a leaf."""
+    _edge_for("retain_grad", input)
+    if not input.is_leaf and not input.retains_grad:
+        input._retain_grad()
+
+
+@method()
+def register_hook(input: Tensor, hook: Callable[[Tensor], Any]) -> RemovableHandle:
+    """Call `hook(gradient)` when the gradient of the tensor's present value is complete. It may return another."""
+    node, index = _edge_for("register a hook", input)
+    return register(NodeHooks.of(node).on_output.setdefault(index, OrderedDict()), hook)
+
+
+@method()
+def register_post_accumulate_grad_hook(input: Tensor, hook: Callable[[Tensor], None]) -> RemovableHandle:
+    """Call `hook(leaf)` after backward has added to its `.grad`."""
+    node, _ = _edge_for("register a hook", input)
+    if not input.is_leaf:
+        raise RuntimeError("post accumulate grad hooks cannot be registered on non-leaf tensors")
+    return register(NodeHooks.of(node).accumulated, hook)
+
+
+@method()
+def backward(
+    input: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Any = None,
+) -> None:
+    """Add this tensor's gradient to `.grad` of the leaves it was computed from, or of `inputs`."""
+    gradients.backward(input, gradient, retain_graph, create_graph, inputs=inputs)

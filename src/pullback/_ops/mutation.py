@@ -1,0 +1,147 @@
+"""Writes, and the ops that stand for them in the graph. See Note [Views]."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from pullback import _kernels as kernels
+from pullback._core import ZERO, Addend, Primitive, Tensor, links, memory, wrap
+from pullback._core.define import linear_map, primitive
+from pullback._core.memory import Array, Window
+from pullback._ops.arguments import integers, new_shape
+from pullback._ops.batching import padded
+from pullback._ops.comparison import fill_value
+from pullback._ops.export import export, function, method
+from pullback._ops.reach import none_of
+
+
+def _copied(xp: Any, target: Array, source: Array) -> Array:
+    result = kernels.empty(target.shape, target.dtype)
+    kernels.assign(result, source)
+    return result
+
+
+def _put(xp: Any, root: Array, value: Array, window: Window) -> Array | None:
+    arranged = window.laid_out(root)
+    kernels.assign(window.over(arranged), value)
+    return None if arranged is root else arranged
+
+
+def _add(xp: Any, root: Array, value: Array, window: Window) -> Array | None:
+    arranged = window.laid_out(root)
+    part = window.over(arranged)
+    if memory.repeats_elements(window.shape, window.strides):
+        offsets = window.offset + sum(grid * step for grid, step in zip(xp.indices(part.shape), window.strides))
+        xp.add.at(
+            memory.strided(arranged, (memory.span(window.root_shape, window.root_strides),), (1,)), offsets, value
+        )
+    else:
+        kernels.add.into(part, part, value)
+    return None if arranged is root else arranged
+
+
+links.copy = primitive(
+    "copy",
+    "self source",
+    _copied,
+    [lambda: ZERO, lambda g: g],
+    linear="self+source",
+    batch=lambda target, source: padded(source, target.ndim).expand_as(target).to(target.dtype, copy=True),
+    node="CopyBackwards",
+)
+_window = links.window = linear_map(
+    "window",
+    "self window",
+    lambda xp, root, window: kernels.copy(window.over(window.laid_out(root))),
+    lambda g, window: Addend(window_add, g, window),
+    node="AsStridedBackward0",
+)
+window_add: Primitive = primitive(
+    "window_add",
+    "self value window",
+    _add,
+    [lambda g: g, lambda g, window: _window(g, window)],
+    linear="self+value",
+    covering="self",
+    updates=True,
+)
+_window_put: Primitive = primitive(
+    "window_put",
+    "self value window",
+    _put,
+    [lambda g, window: _window_put.reusing(g, none_of(g.dtype), window), lambda g, window: _window(g, window)],
+    linear="self+value",
+    updates=True,
+    node="CopySlices",
+)
+links.window_put = _window_put
+_strided = linear_map(
+    "as_strided",
+    "self window",
+    lambda xp, root, window: window.over(root),
+    lambda g, window: Addend(window_add, g, window),
+    is_view=True,
+)
+
+
+@export()
+def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
+    """Any layout over the memory of `input`'s base."""
+    shape, strides = new_shape((size,)), integers((stride,))
+    if len(shape) != len(strides):
+        raise RuntimeError(f"as_strided: sizes {list(shape)} and strides {list(strides)} differ in length")
+    root = input._base if input._base is not None and input._base.requires_grad == input.requires_grad else input
+    if not input.requires_grad and not input._tangents:
+        root = input._over(input._storage.array, ()) if root is input else root
+    array = root._array
+    if root.requires_grad and memory.repeats_elements(array.shape, memory.element_strides(array)):
+        raise RuntimeError("as_strided cannot differentiate a tensor whose elements share memory; clone() it first")
+    offset = (input.storage_offset() if storage_offset is None else storage_offset) - root.storage_offset()
+    return _strided(root, Window(array.shape, memory.element_strides(array), shape, strides, offset))
+
+
+@method()
+def copy_(input: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
+    return input._copy(src if isinstance(src, Tensor) else fill_value("copy_", src, input.dtype))
+
+
+@export()
+def fill_(input: Tensor, value: Any) -> Tensor:
+    return input._copy(fill_value("fill_", value, input.dtype))
+
+
+@function()
+def fill(input: Tensor, value: Any) -> Tensor:
+    return fill_(input.clone(), value)
+
+
+@export()
+def zero_(input: Tensor) -> Tensor:
+    return fill_(input, 0)
+
+
+@method()
+def resize_(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+    """Keeps the leading elements, in memory order. New ones are zero."""
+    shape = new_shape(sizes, size)
+    if shape == input.shape:
+        return input
+    if input.requires_grad:
+        raise RuntimeError("cannot resize variables that require grad")
+    count, block, start = math.prod(shape), input._storage.array, input.storage_offset()
+    kept = memory.strided(block, (memory.span(block.shape, memory.element_strides(block)),), (1,))
+    kept = kept.view(input._array.dtype)[start : start + count]
+    if len(kept) == count:
+        input.data = input._over(kept.reshape(shape), ())
+    else:
+        grown = kernels.full(shape, 0, kept.dtype)
+        grown.reshape(-1)[: len(kept)] = kept
+        input.data = wrap(grown)
+    return input
+
+
+@method()
+def resize_as_(input: Tensor, the_template: Tensor) -> Tensor:
+    return resize_(input, the_template.shape)

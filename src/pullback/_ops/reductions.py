@@ -1,0 +1,273 @@
+"""Sums, means, extremes and norms over dimensions."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any, NamedTuple
+
+from pullback import _kernels as kernels
+from pullback._core import Primitive, Tensor, dtypes, links
+from pullback._core.define import floating, primitive
+from pullback._core.memory import broadcasts
+from pullback._ops.arguments import Dims, Shape, axes_of, axis_of, integers, kept_shape, require_floating, shifted
+from pullback._ops.comparison import keep, maximum, minimum
+from pullback._ops.export import constant, export, method
+from pullback._ops.views import expanded, reshaped
+
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def restored(reduced: Tensor, shape: Shape, axes: Shape) -> Tensor:
+    """A reduction's result, or its gradient, shaped to broadcast against the input."""
+    if reduced.ndim == len(shape) or not axes or axes[-1] == len(axes) - 1:
+        return reduced
+    return reshaped(reduced, kept_shape(shape, axes))
+
+
+def reduction(name: str, kernel: Any, rule: Any = None, **options: Any) -> Primitive:
+    """A primitive with the signature (self, axes, keepdim)."""
+    options["batch"] = lambda x, axes, keepdim: op(x, shifted(axes), keepdim)
+    op: Primitive = primitive(name, "self axes keepdim", kernel, [rule], **options)
+    return op
+
+
+summed = reduction(
+    "sum",
+    kernels.sum,
+    lambda g, self_shape, axes: expanded(restored(g, self_shape, axes), self_shape),
+    linear="self",
+)
+
+
+@method(name="sum_to_size")
+def _sum_to_size(input: Tensor, *size: Any) -> Tensor:
+    shape = integers(size)
+    if not broadcasts(shape, input.shape):
+        raise RuntimeError(f"size {list(shape)} is not expandable to size {list(input.shape)}.")
+    return input if shape == input.shape else sum_to(input, shape)
+
+
+def sum_to(input: Tensor, shape: Shape) -> Tensor:
+    """Undo broadcasting from `shape`."""
+    wide = input.shape
+    extra = len(wide) - len(shape)
+    if extra < 0:
+        raise RuntimeError(f"a gradient of shape {list(wide)} does not fit a tensor of shape {list(shape)}")
+    axes = list(range(extra))
+    for axis, length in enumerate(shape, extra):
+        if length != wide[axis]:
+            if length != 1:
+                raise RuntimeError(f"a gradient of shape {list(wide)} does not fit a tensor of shape {list(shape)}")
+            axes.append(axis)
+    total = summed(input, tuple(axes), not extra)
+    return reshaped(total, shape) if extra and len(axes) > extra else total
+
+
+links.sum_to = sum_to
+
+
+def widened(input: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    """The operand of a sum or product: integers count in int64."""
+    if dtype is not None:
+        return input.to(dtypes.resolve(dtype))
+    return input if input.is_floating_point() else input.to(dtypes.int64)
+
+
+def count_of(input: Tensor, axes: Shape) -> int:
+    shape = tuple(input.shape)
+    return math.prod([shape[axis] for axis in axes])
+
+
+@export()
+def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    return summed(widened(input, dtype), axes_of(dim, input.ndim), keepdim)
+
+
+def _mean_kernel(xp: Any, x: Any, axes: Shape, keepdim: bool) -> Any:
+    total = kernels.sum(x, axes, keepdim)
+    kernels.div.into(total, total, float(math.prod([x.shape[axis] for axis in axes])))
+    return total
+
+
+def _mean_slope(g: Tensor, self_shape: Shape, axes: Shape) -> Tensor:
+    count = math.prod([length for axis, length in enumerate(self_shape) if axis in axes])
+    return expanded(restored(g / count, self_shape, axes), self_shape)
+
+
+_mean = reduction("mean", kernels.Kernel("mean", _mean_kernel, widen=True), _mean_slope, linear="self")
+
+
+@export()
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    values = input if dtype is None else input.to(dtype)
+    require_floating("mean", values)
+    return _mean(values, axes_of(dim, input.ndim), keepdim)
+
+
+def _share_among_extremes(g: Tensor, self: Tensor, result: Tensor, axes: Shape) -> Tensor:
+    values = constant(self)
+    winners = (values == restored(constant(result), self.shape, axes)) | values.isnan()
+    return keep(restored(g, self.shape, axes) / summed(winners.to(g.dtype), axes, True), winners)
+
+
+_amax = reduction("amax", kernels.amax, _share_among_extremes)
+_amin = reduction("amin", kernels.amin, _share_among_extremes)
+
+
+def _filled_axes(name: str, input: Tensor, dim: Dims) -> Shape:
+    axes = axes_of(dim, input.ndim)
+    if not count_of(input, axes):
+        kind = RuntimeError if dim is None or dim == () else IndexError
+        raise kind(f"{name}(): cannot reduce over an empty dimension; the shape is {list(input.shape)}")
+    return axes
+
+
+@export()
+def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _amax(input, _filled_axes("amax", input, dim), keepdim)
+
+
+@export()
+def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return _amin(input, _filled_axes("amin", input, dim), keepdim)
+
+
+def _position_of(name: str) -> Any:
+    op = reduction(name, lambda xp, x, axes, keepdim: getattr(xp, name)(x, axes[0], keepdims=keepdim))
+
+    def find(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+        if dim is None or not input.ndim:
+            axis_of(dim or 0, input.ndim)
+            flat = input.reshape(-1)
+            found = op(flat, _filled_axes(name, flat, 0), False)
+            return found.view((1,) * input.ndim) if keepdim else found
+        return op(input, _filled_axes(name, input, axis_of(dim, input.ndim)), keepdim)
+
+    return export(name=name)(find)
+
+
+argmax, argmin = _position_of("argmax"), _position_of("argmin")
+
+
+def _extreme(name: str, overall: Any, position: Any, pairwise: Any) -> Any:
+    def find(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+        if other is not None or isinstance(dim, Tensor):
+            return pairwise(input, dim if other is None else other)
+        if dim is None:
+            return overall(input, _filled_axes(name, input, None), False)
+        indices = position(input, dim, True)
+        values = input.gather(dim, indices)
+        if keepdim or not input.ndim:
+            return ValuesAndIndices(values, indices)
+        return ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
+
+    return export(name=name)(find)
+
+
+max, min = _extreme("max", _amax, argmax, maximum), _extreme("min", _amin, argmin, minimum)
+
+
+def _quantifier(name: str) -> Any:
+    op = reduction(name, lambda xp, x, axes, keepdim: getattr(xp, name)(x, axes, keepdims=keepdim))
+
+    def test(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+        answer = op(input, () if dim in ((), []) else axes_of(dim, input.ndim), keepdim)
+        return answer.to(dtypes.uint8) if input.dtype is dtypes.uint8 else answer
+
+    return export(name=name)(test)
+
+
+all, any = _quantifier("all"), _quantifier("any")
+
+# x / |x|, taken as zero at the origin: the smallest subgradient of a norm. Its own derivatives are those of the
+# plain quotient. They are infinite there, and a finite stand-in would give |x| ** 2 a Hessian of zero.
+_direction = floating(
+    "direction",
+    "self length",
+    lambda xp, x, length: kernels.keep(kernels.div(x, length), length != 0),
+    lambda g, length: g / length,
+    lambda g, result, length: -g * (result / length),
+)
+
+
+def _euclidean_kernel(xp: Any, x: Any, axes: Shape, keepdim: bool) -> Any:
+    return kernels.sqrt(kernels.sum(kernels.mul(x, x), axes, keepdim))
+
+
+def _euclidean_slope(g: Tensor, self: Tensor, result: Tensor, axes: Shape) -> Tensor:
+    return restored(g, self.shape, axes) * _direction(self, restored(result, self.shape, axes))
+
+
+def _p_norm_slope(g: Tensor, self: Tensor, result: Tensor, axes: Shape, p: float) -> Tensor:
+    ratio = _direction(self, restored(result, self.shape, axes))
+    slope = ratio.sign() * ratio.abs() ** (p - 1)
+    return restored(g, self.shape, axes) * (slope if p > 1 else slope.masked_fill(self == 0, 0))
+
+
+_euclidean = reduction(
+    "norm", kernels.Kernel("norm", _euclidean_kernel, widen=True), _euclidean_slope, node="LinalgVectorNormBackward0"
+)
+_p_norm: Primitive = primitive(
+    "p_norm",
+    "self axes keepdim p",
+    kernels.Kernel("p_norm", lambda xp, x, axes, keepdim, p: kernels.sum(abs(x) ** p, axes, keepdim) ** (1 / p), True),
+    [_p_norm_slope],
+    batch=lambda x, axes, keepdim, p: _p_norm(x, shifted(axes), keepdim, p),
+    node="LinalgVectorNormBackward0",
+)
+
+
+def vector_norm(
+    x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    values = x if dtype is None else x.to(dtype)
+    require_floating("norm", values)
+    axes = axes_of(dim, x.ndim)
+    if ord == 2:
+        return _euclidean(values, axes, keepdim)
+    if ord in (0, 1):
+        return summed(values.abs() if ord else values.sign().abs().where(~values.isnan(), 1), axes, keepdim)
+    if math.isinf(ord):
+        return (_amax if ord > 0 else _amin)(values.abs(), _filled_axes("norm", x, dim), keepdim)
+    return _p_norm(values, axes, keepdim, float(ord))
+
+
+@export()
+def norm(
+    input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    if p == "nuc":
+        return input._nuclear_norm(dim, keepdim, dtype)
+    return vector_norm(input, 2 if p in ("fro", None) else float(p), dim, keepdim, dtype=dtype)
+
+
+def _deviations(name: str, input: Tensor, dim: Any, unbiased: Any, correction: Any) -> tuple[Tensor, Shape, float]:
+    """The centred values, the axes, and the degrees of freedom. The oldest spelling is (input, unbiased)."""
+    require_floating(name, input)
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    if correction is None:
+        correction = 1 if unbiased is None else int(unbiased)
+    axes = axes_of(dim, input.ndim)
+    wide = input.to(dtypes.float32) if input.dtype.itemsize < 4 else input
+    return wide - _mean(wide, axes, True), axes, builtins.max(0, count_of(input, axes) - correction)
+
+
+@export()
+def var(
+    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: Any = None
+) -> Tensor:
+    centred, axes, freedom = _deviations("var", input, dim, unbiased, correction)
+    return (summed(centred**2, axes, keepdim) / freedom).to(input.dtype)
+
+
+@export()
+def std(
+    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: Any = None
+) -> Tensor:
+    centred, axes, freedom = _deviations("std", input, dim, unbiased, correction)
+    return (_euclidean(centred, axes, keepdim) / math.sqrt(freedom)).to(input.dtype)

@@ -1,0 +1,73 @@
+"""Rounding, and the division that rounds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from pullback._core import Tensor
+from pullback._core.define import flat, pointwise
+from pullback._ops.export import binary, export, operator, unary
+
+
+def _of_floats(name: str) -> Callable[..., Any]:
+    return lambda xp, x, *rest: x if x.dtype.kind in "biu" else getattr(xp, name)(x, *rest)
+
+
+floor = unary(pointwise("floor", "self", _of_floats("floor"), flat))
+ceil = unary(pointwise("ceil", "self", _of_floats("ceil"), flat))
+trunc = unary(pointwise("trunc", "self", _of_floats("trunc"), flat), "fix")
+_round = pointwise("round", "self decimals", _of_floats("round"), flat)
+
+
+@export(in_place=True)
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    return _round(input, decimals)
+
+
+def _dividing(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(xp: Any, a: Any, b: Any) -> Any:
+        if b.dtype.kind == "b":
+            raise TypeError("bool tensors cannot be divided")
+        if b.dtype.kind in "iu" and a.size and not b.all():
+            raise ValueError("ZeroDivisionError")
+        return kernel(xp, a, b)
+
+    return checked
+
+
+_floor_divide = pointwise("floor_divide", "self other", _dividing(lambda xp, a, b: a // b), flat, flat)
+_trunc_divide = pointwise(
+    "trunc_divide",
+    "self other",
+    _dividing(lambda xp, a, b: (a - xp.fmod(a, b)) // b if a.dtype.kind in "iu" else xp.trunc(a / b)),
+    flat,
+    flat,
+)
+floor_divide = binary(_floor_divide)
+remainder = binary(
+    pointwise(
+        "remainder",
+        "self other",
+        _dividing(lambda xp, a, b: xp.remainder(a, b)),
+        lambda g: g,
+        lambda g, self, other: -g * _floor_divide(self, other),
+    )
+)
+fmod = binary(
+    pointwise(
+        "fmod",
+        "self other",
+        _dividing(lambda xp, a, b: xp.fmod(a, b)),
+        lambda g: g,
+        lambda g, self, other: -g * _trunc_divide(self, other),
+    )
+)
+operator("floordiv", floor_divide)
+operator("mod", remainder)
+
+
+def rounded_quotient(input: Any, other: Any, mode: str) -> Tensor:
+    if mode not in ("floor", "trunc"):
+        raise RuntimeError(f"div expected rounding_mode to be one of None, 'trunc', or 'floor' but found '{mode}'")
+    return (_floor_divide if mode == "floor" else _trunc_divide)(input, other)

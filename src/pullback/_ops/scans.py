@@ -1,0 +1,103 @@
+"""Running sums and products. No rule here divides, so zeros among the factors are no special case."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pullback._core import Primitive, Tensor, dtypes
+from pullback._core.define import linear_map, primitive
+from pullback._kernels import Kernel
+from pullback._ops.arguments import Shape, axes_of, axis_of
+from pullback._ops.export import export
+from pullback._ops.joining import cat
+from pullback._ops.reductions import count_of, reduction, restored, widened
+
+
+def _running(name: str) -> Kernel:
+    def accumulate(xp: Any, x: Any, axis: int) -> Any:
+        return getattr(xp, name)(x, axis, "float64" if x.dtype.kind == "f" else x.dtype).astype(x.dtype, order="C")
+
+    return Kernel(name, accumulate, widen=True)
+
+
+def _delayed(x: Tensor, axis: int, first: float) -> Tensor:
+    """`x` moved one step along `axis`, with `first` in the place that opens."""
+    if not x.shape[axis]:
+        return x
+    return cat([x.new_full(x.narrow(axis, 0, 1).shape, first), x.narrow(axis, 0, x.shape[axis] - 1)], axis)
+
+
+def _recur(xp: Any, terms: Any, factors: Any, axis: int) -> Any:
+    result = terms.copy()
+    rows, scales = xp.moveaxis(result, axis, 0), xp.moveaxis(factors, axis, 0)
+    for step in range(1, len(rows)):
+        rows[step] += scales[step] * rows[step - 1]
+    return result
+
+
+def _recur_backwards(g: Tensor, factors: Tensor, axis: int) -> Tensor:
+    """s[i] = g[i] + factors[i + 1] * s[i + 1]"""
+    return _recurrence(g.flip(axis), _delayed(factors.flip(axis), axis, 1), axis).flip(axis)
+
+
+# y[i] = terms[i] + factors[i] * y[i - 1]. Its derivatives are recurrences of the same form.
+_recurrence: Primitive = primitive(
+    "recurrence",
+    "terms factors axis",
+    _recur,
+    [_recur_backwards, lambda g, factors, result, axis: _recur_backwards(g, factors, axis) * _delayed(result, axis, 0)],
+    linear="terms",
+    scales=True,
+    batch=lambda terms, factors, axis: _recurrence(terms, factors, axis + 1),
+)
+_cumsum: Primitive = linear_map(
+    "cumsum",
+    "self axis",
+    _running("cumsum"),
+    lambda g, axis: _cumsum(g.flip(axis), axis).flip(axis),
+    batch=lambda x, axis: _cumsum(x, axis + 1),
+)
+_cumprod: Primitive = primitive(
+    "cumprod",
+    "self axis",
+    _running("cumprod"),
+    [lambda g, self, result, axis: _recur_backwards(g, self, axis) * _delayed(result, axis, 1)],
+    batch=lambda x, axis: _cumprod(x, axis + 1),
+)
+
+
+def along(op: Any, input: Tensor, dim: int) -> Tensor:
+    """Apply `op(tensor, axis)`, treating a 0-d tensor as a vector of one element."""
+    axis = axis_of(dim, input.ndim)
+    return op(input, axis) if input.ndim else op(input.view(1), 0).view(())
+
+
+@export(in_place=True)
+def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    return along(_cumsum, widened(input, dtype), dim)
+
+
+@export(in_place=True)
+def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    return along(_cumprod, widened(input, dtype), dim)
+
+
+def _product_of_the_others(g: Tensor, self: Tensor, axes: Shape) -> Tensor:
+    front = tuple(range(len(axes)))
+    moved = self.movedim(axes, front)
+    factors = moved.reshape(count_of(self, axes), *moved.shape[len(axes) :])
+    before = _delayed(_cumprod(factors, 0), 0, 1)
+    after = _delayed(_cumprod(factors.flip(0), 0), 0, 1).flip(0)
+    return restored(g, self.shape, axes) * (before * after).reshape(moved.shape).movedim(front, axes)
+
+
+_prod = reduction(
+    "prod",
+    Kernel("prod", lambda xp, x, axes, keepdim: xp.prod(x, axes, x.dtype, keepdims=keepdim), widen=True),
+    _product_of_the_others,
+)
+
+
+@export()
+def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    return _prod(widened(input, dtype), axes_of(dim, input.ndim), keepdim)

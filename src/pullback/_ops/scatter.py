@@ -1,0 +1,164 @@
+"""Gathering and scattering along one dimension, on the primitives of `indexing`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pullback._core import Tensor, dtypes
+from pullback._ops.arguments import Number, axis_of
+from pullback._ops.comparison import fill_value
+from pullback._ops.creation import arange
+from pullback._ops.export import export, method
+from pullback._ops.indexing import batched_like, put, put_add, take
+from pullback._ops.views import broadcast_tensors
+
+
+def checked_index(name: str, index: Tensor, length: int, error: type[Exception] = RuntimeError) -> Tensor:
+    """`index` as int64. Unlike `[]`, these ops take no negative index."""
+    if index.dtype is not dtypes.int64:
+        if index.dtype is not dtypes.int32 and index.numel():
+            raise RuntimeError(f"{name}(): Expected dtype int32 or int64 for index, but got {index.dtype}")
+        index = index.to(dtypes.int64)
+    values = index._physical
+    if values.size and values.view("uint64").max() >= length:
+        bad = values[(values < 0) | (values >= length)].flat[0]
+        raise error(f"{name}(): index {bad} is out of bounds for a dimension with size {length}")
+    return index
+
+
+def _with_axis(tensor: Tensor) -> Tensor:
+    return tensor if tensor.ndim else tensor.view(1)
+
+
+def coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tensor]:
+    """An index tensor for each axis of `input`: `index` along `dim`, and the element's own place elsewhere."""
+    axis = axis_of(dim, input.ndim)
+    if index.ndim != input.ndim or any(i != axis and n > input.shape[i] for i, n in enumerate(index.shape)):
+        raise RuntimeError(
+            f"{name}(): the index {list(index.shape)} must have as many dimensions as the input "
+            f"{list(input.shape)}, and be no larger apart from dimension {dim}"
+        )
+    index = checked_index(name, index, input.shape[axis])
+    return [index if i == axis else arange(n).view(n, *[1] * (index.ndim - 1 - i)) for i, n in enumerate(index.shape)]
+
+
+@export()
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    if sparse_grad:
+        raise NotImplementedError("gather(): pullback has no sparse gradients")
+    if not index.numel() and index.ndim != input.ndim:
+        return input.new_zeros(index.shape)
+    source = _with_axis(input)
+    gathered = take(source, 0, *coordinates("gather", source, dim, _with_axis(index)))
+    return gathered if index.ndim else gathered.view(())
+
+
+def _scatter(name: str, op: Any, input: Tensor, dim: int, index: Tensor, src: Any) -> Tensor:
+    if not index.numel():
+        return input
+    index = _with_axis(index)
+    if isinstance(src, Tensor):
+        src = _with_axis(src)
+        if src.ndim != index.ndim or any(n > size for n, size in zip(index.shape, src.shape)):
+            raise RuntimeError(f"{name}(): the index {list(index.shape)} must fit inside src {list(src.shape)}")
+        src = src if src.shape == index.shape else src[tuple(map(slice, index.shape))]
+    else:
+        src = fill_value(name, src, input.dtype)
+    target = _with_axis(input)
+    op.in_place(target, src, 0, *coordinates(name, target, dim, index))
+    return input
+
+
+@method()
+def scatter_(
+    input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Number | None = None, reduce: str | None = None
+) -> Tensor:
+    source = value if src is None else src
+    if reduce == "multiply":
+        factors = source if isinstance(source, Tensor) else input.new_full(index.shape, source)
+        return input.scatter_reduce_(dim, index, factors, "prod")
+    if reduce not in (None, "add"):
+        raise RuntimeError(f"scatter(): reduce must be either 'add' or 'multiply', not {reduce!r}")
+    return _scatter("scatter", put if reduce is None else put_add, input, dim, index, source)
+
+
+@export()
+def scatter(
+    input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: Number | None = None, reduce: str | None = None
+) -> Tensor:
+    return scatter_(batched_like(input, index, src), dim, index, src, value=value, reduce=reduce)
+
+
+@method()
+def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return _scatter("scatter_add", put_add, input, dim, index, src)
+
+
+@export()
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return scatter_add_(batched_like(input, index, src), dim, index, src)
+
+
+def _along(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
+    if index.ndim > 1:
+        raise IndexError(f"{name}(): Index is supposed to be a vector, but has shape {list(index.shape)}")
+    target = _with_axis(input)
+    axis = axis_of(dim, target.ndim)
+    return target, axis, checked_index(name, _with_axis(index), target.shape[axis], IndexError)
+
+
+@export()
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    taken = take(*_along("index_select", input, dim, index))
+    return taken if input.ndim else taken.view(())
+
+
+def _write_slices(name: str, op: Any, input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    target, axis, index = _along(name, input, dim, index)
+    expected = (*target.shape[:axis], len(index), *target.shape[axis + 1 :])
+    if _with_axis(source).shape != expected:
+        raise RuntimeError(f"{name}(): the source must have shape {list(expected)}, but has {list(source.shape)}")
+    op.in_place(target, source, axis, index)
+    return input
+
+
+@method()
+def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+    scaled = source if alpha == 1 else source * fill_value("index_add", alpha, source.dtype)
+    return _write_slices("index_add", put_add, input, dim, index, scaled)
+
+
+@export()
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+    return index_add_(batched_like(input, index, source), dim, index, source, alpha=alpha)
+
+
+@method()
+def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return _write_slices("index_copy", put, input, dim, index, source)
+
+
+@export()
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return index_copy_(batched_like(input, index, source), dim, index, source)
+
+
+@method()
+def index_fill_(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    length = _with_axis(input).shape[axis_of(dim, input.ndim)]
+    target, axis, index = _along("index_fill", input, dim, index.where(index >= 0, index + length))
+    put.in_place(target, fill_value("index_fill", value, input.dtype), axis, index)
+    return input
+
+
+@export()
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    return index_fill_(batched_like(input, index, value), dim, index, value)
+
+
+@export()
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    if mask.dtype is not dtypes.bool:
+        raise RuntimeError(f"masked_select: expected BoolTensor for mask, but got {mask.dtype}")
+    values, chosen = broadcast_tensors(input, mask)
+    return values[chosen]

@@ -1,0 +1,229 @@
+"""Ops that show the same memory in another shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from pullback._core import Primitive, Size, Tensor
+from pullback._core.define import view as define_view
+from pullback._core.native import expand_array
+from pullback._ops import arguments
+from pullback._ops.arguments import Dims, Shape, axis_of, integers, ordered_axes, shifted
+from pullback._ops.batching import padded
+from pullback._ops.export import attribute, export, function, method
+
+
+def _reshaped(xp: Any, x: Any, shape: Shape) -> Any:
+    return x.reshape(shape) if x.flags.c_contiguous else x.reshape(shape, copy=False)
+
+
+def _cannot_view(input: Tensor, shape: Shape) -> str:
+    return (
+        f"view size {list(shape)} is not compatible with the input's size {list(input.shape)} and stride "
+        f"{list(input.stride())}. Use .reshape(...) instead."
+    )
+
+
+_view: Primitive = define_view(
+    "view",
+    "self shape",
+    _reshaped,
+    lambda g, self_shape: reshaped(g, self_shape),
+    batch=lambda x, shape: _view(x, (x.shape[0], *shape)),
+    diagnose=_cannot_view,
+)
+_permute: Primitive = define_view(
+    "permute",
+    "self dims",
+    lambda xp, x, dims: x.transpose(dims),
+    lambda g, dims: _permute(g, tuple(sorted(range(len(dims)), key=dims.__getitem__))),
+    batch=lambda x, dims: _permute(x, (0, *shifted(dims))),
+)
+_transpose: Primitive = define_view(
+    "transpose",
+    "self dim0 dim1",
+    lambda xp, x, dim0, dim1: x.swapaxes(dim0, dim1),
+    lambda g, dim0, dim1: _transpose(g, dim0, dim1),
+    batch=lambda x, dim0, dim1: _transpose(x, dim0 + 1, dim1 + 1),
+)
+expanded: Primitive = define_view(
+    "expand",
+    "self shape",
+    lambda xp, x, shape: expand_array(x, tuple(shape)),
+    lambda g: g,
+    batch=lambda x, shape: expanded(padded(x, len(shape) + 1), (x.shape[0], *shape)),
+    passes_reach=True,
+)
+alias = define_view("alias", "self", lambda xp, x: x.view(), lambda g: g, batch=lambda x: x, passes_reach=True)
+
+
+def _inferred(shape: Shape, count: int) -> Shape:
+    known = math.prod(shape)
+    if known == count and (not shape or min(shape) >= 0):
+        return shape
+    if shape.count(-1) > 1:
+        raise RuntimeError(f"only one dimension can be inferred, but the shape is {list(shape)}")
+    if min(shape, default=0) != -1 or known == 0 or count % known:
+        raise RuntimeError(f"shape '{list(shape)}' is invalid for input of size {count}")
+    return tuple([count // -known if length == -1 else length for length in shape])
+
+
+def reshaped(input: Tensor, shape: Sequence[int]) -> Tensor:
+    """`reshape` for a shape that is known to fit."""
+    array = input._physical
+    if not array.flags.c_contiguous:
+        try:
+            array.reshape((*array.shape[: len(input._levels)], *shape), copy=False)
+        except ValueError:
+            input = input.contiguous()
+    return _view(input, shape)
+
+
+@method()
+def view(input: Tensor, *shape: Any, size: Any = None, dtype: Any = None) -> Tensor:
+    if dtype is not None or (shape and hasattr(shape[0], "is_signed") and not isinstance(shape[0], Tensor)):
+        return input._view_dtype(dtype or shape[0])
+    return _view(input, _inferred(integers(shape, size), input.numel()))
+
+
+@export()
+def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
+    return reshaped(input, _inferred(integers(sizes, shape), input.numel()))
+
+
+@method()
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    return view(input, other.shape)
+
+
+@method()
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    return reshape(input, other.shape)
+
+
+@export()
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    shape, first, last = tuple(input.shape), axis_of(start_dim, input.ndim), axis_of(end_dim, input.ndim)
+    if first > last:
+        raise RuntimeError(f"flatten() has invalid args: start_dim {start_dim} cannot come after end_dim {end_dim}")
+    if first == last and shape:
+        return input
+    return reshaped(input, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+
+
+@export()
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    shape, axis = tuple(input.shape), axis_of(dim, input.ndim)
+    if not len(sizes) or not shape:
+        raise RuntimeError("unflatten: the sizes must be non-empty, and the tensor must have a dimension")
+    return _view(input, (*shape[:axis], *_inferred(integers((sizes,)), shape[axis]), *shape[axis + 1 :]))
+
+
+@export()
+def ravel(input: Tensor) -> Tensor:
+    return _view(input.contiguous(), (input.numel(),))
+
+
+@export()
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    shape = list(input.shape)
+    shape.insert(axis_of(dim, len(shape) + 1), 1)
+    return _view(input, tuple(shape))
+
+
+@export()
+def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
+    axes = range(input.ndim) if dim is None else ordered_axes((dim, *more) if more else dim, input.ndim)  # type: ignore[arg-type]
+    return _view(input, tuple([n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes]))
+
+
+@export()
+def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
+    given = integers(order, dims)
+    if len(given) != input.ndim:
+        raise RuntimeError(f"permute: the tensor has {input.ndim} dimensions, but the order is {list(given)}")
+    return _permute(input, ordered_axes(given, input.ndim))
+
+
+@export("swapaxes", "swapdims")
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    first, second = axis_of(dim0, input.ndim), axis_of(dim1, input.ndim)
+    return _transpose(input, first, second) if input.ndim else alias(input)
+
+
+@export()
+def t(input: Tensor) -> Tensor:
+    if input.ndim > 2:
+        raise RuntimeError(f"t() expects a tensor with <= 2 dimensions, but self is {input.ndim}D")
+    return transpose(input, 0, -1)
+
+
+@attribute("H")
+def T(input: Tensor) -> Tensor:
+    return _permute(input, tuple(reversed(range(input.ndim))))
+
+
+@attribute("mH")
+def mT(input: Tensor) -> Tensor:
+    if input.ndim == 1:
+        raise RuntimeError("tensor.mT is only supported on matrices or batches of matrices. Got 1-D tensor.")
+    return transpose(input, -2, -1) if input.ndim else input
+
+
+@export("moveaxis")
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    sources, destinations = ordered_axes(source, input.ndim), ordered_axes(destination, input.ndim)
+    if len(sources) != len(destinations):
+        raise RuntimeError(f"movedim: source {source} and destination {destination} must have as many dims")
+    order = [axis for axis in range(input.ndim) if axis not in sources]
+    for place, axis in sorted(zip(destinations, sources)):
+        order.insert(place, axis)
+    return _permute(input, tuple(order[: input.ndim]))
+
+
+@export(name="broadcast_to")
+@method()
+def expand(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
+    wanted, shape = list(integers(sizes, size)), input.shape
+    extra = len(wanted) - len(shape)
+    for axis, length in enumerate(shape if extra >= 0 else (), extra):
+        if wanted[axis] == -1:
+            wanted[axis] = length
+        elif length not in (1, wanted[axis]):
+            raise RuntimeError(
+                f"The expanded size of the tensor ({wanted[axis]}) must match the existing size ({length}) at "
+                f"non-singleton dimension {axis}. Target sizes: {wanted}. Tensor sizes: {list(shape)}"
+            )
+    if extra < 0 or min(wanted, default=0) < 0:
+        raise RuntimeError(f"expand: a tensor of size {list(shape)} cannot be expanded to {wanted}")
+    return expanded(input, tuple(wanted))
+
+
+@method()
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    return expand(input, other.shape)
+
+
+@function()
+def broadcast_shapes(*shapes: Any) -> Size:
+    return Size(arguments.broadcast_shapes(*shapes))
+
+
+@function()
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    shape = arguments.broadcast_shapes(*[tensor.shape for tensor in tensors])
+    return tuple([tensor if tensor.shape == shape else expanded(tensor, shape) for tensor in tensors])
+
+
+def _in_place(op: Any, *aliases: str) -> None:
+    def update(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return input._reshape_as(op(input, *args, **kwargs))
+
+    method(*aliases, name=op.__name__ + "_")(update)
+
+
+for _op in (squeeze, unsqueeze, t):
+    _in_place(_op)
+_in_place(transpose, "swapaxes_", "swapdims_")

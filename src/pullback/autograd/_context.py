@@ -1,0 +1,263 @@
+"""The `ctx` of a custom Function, which is also its node in the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback._core import Node, Saved, Tensor, errors, thread_state
+from pullback._core.memory import broadcasts
+from pullback._core.modes import modes
+from pullback._core.native import Cut, Watch, inherit_cut
+from pullback._ops import forward_mode
+from pullback._ops.export import constant
+from pullback._ops.reach import nothing
+
+
+class Call:
+    """What the library knows of one call, kept apart from the attributes that the user sets on `ctx`."""
+
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        self.watch = Watch()
+        self.to_save: tuple[Tensor | None, ...] = ()
+        self.for_forward: tuple[Tensor | None, ...] = ()
+        self.saved: list[Saved | None] | None = None
+        self.kept: dict[str, Any] = {}  # attribute -> a Kept, or a tuple with some
+        self.dirty: tuple[Tensor, ...] = ()
+        self.non_differentiable: tuple[Tensor, ...] = ()
+        self.materialize = True
+        self.input_shapes: list[tuple[int, ...] | None] = []
+        self.output_kinds: list[Any] = []  # (shape, dtype), or None for what is not a tensor
+        self.escaped_in_forward = 0
+
+
+class Kept:
+    """A tensor left on `ctx` as an attribute. Rule 1 covers it, but backward may also use it as a place to write."""
+
+    def __init__(self, saved: Saved, live: Tensor | None) -> None:
+        self.saved, self.live = saved, live
+        self.stand_in: tuple[Tensor, int] | None = None
+
+    def read(self, ctx: Node) -> Tensor:
+        if self.live is not None and self.saved.moved_by_backward:
+            return self.live
+        tensor = self.saved.unpack(ctx)
+        if self.live is not None and self.saved.moved and self.saved.written_at is not None:
+            self.stand_in = self.stand_in or (tensor, tensor._version)
+        return tensor
+
+    def lost_a_write(self) -> bool:
+        stand_in, self.stand_in = self.stand_in, None
+        return stand_in is not None and stand_in[0]._version != stand_in[1]
+
+
+class FunctionCtx:
+    _call: Call
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        self._call.to_save = _tensors("save_for_backward", tensors)
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        self._call.for_forward = _tensors("save_for_forward", tensors)
+
+    def mark_dirty(self, *args: Tensor) -> None:
+        """Declare the inputs that forward changed in place. Forward must return them."""
+        self._call.dirty = args
+
+    def mark_non_differentiable(self, *args: Tensor) -> None:
+        self._call.non_differentiable = args
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """With False, backward gets None in place of zeros for an output that the loss does not use."""
+        self._call.materialize = value
+
+    @property
+    def needs_input_grad(self) -> tuple[bool, ...]:
+        return self._call.needs_input_grad
+
+
+def _tensors(method: str, values: tuple[Any, ...]) -> tuple[Tensor | None, ...]:
+    for position, value in enumerate(values):
+        if value is not None and not isinstance(value, Tensor):
+            raise TypeError(f"{method} can only save tensors, but argument {position} is {type(value).__name__}")
+    return values
+
+
+def _holds_numbers(value: Any, depth: int = 0) -> bool:
+    if isinstance(value, (tuple, list, dict)) and depth < 4:
+        return any(_holds_numbers(each, depth + 1) for each in (value.values() if isinstance(value, dict) else value))
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.dtype.kind not in "biu"
+    return not (value is None or isinstance(value, (Tensor, int, str)) or callable(value))
+
+
+class BackwardCFunction(FunctionCtx, Node):
+    _function: Any
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        if self._freed_at is not None:
+            raise errors.freed_graph(self, None)
+        if self._call.saved is None:
+            return self._call.for_forward or self._call.to_save
+        return tuple(None if saved is None else saved.unpack(self) for saved in self._call.saved)
+
+    saved_variables = saved_tensors
+
+    @property
+    def _tensor_positions(self) -> list[int]:
+        return [position for position, shape in enumerate(self._call.input_shapes) if shape is not None]
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_call" or name not in self._call.kept:
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+        kept = self._call.kept[name]
+        if isinstance(kept, Kept):
+            return kept.read(self)
+        return tuple(each.read(self) if isinstance(each, Kept) else each for each in kept)
+
+    def __delattr__(self, name: str) -> None:
+        if self._call.kept.pop(name, None) is None:
+            super().__delattr__(name)
+
+    def _keep(self, args: Sequence[Any], outputs: dict[int, tuple[Tensor, int]]) -> None:
+        """Save what forward left. `outputs` maps the id of a tensor that it returned to that output and its index."""
+        call = self._call
+
+        def save(tensor: Tensor, use_hooks: bool) -> Saved:
+            if id(tensor) in outputs:
+                return Saved(*outputs[id(tensor)], use_hooks)
+            if not any(tensor is arg for arg in args):
+                tensor = tensor._alias()
+                with modes(watch=call.watch):
+                    inherit_cut(tensor, (tensor,))
+            return Saved(tensor, -1, use_hooks)
+
+        def keep(value: Any) -> Any:
+            if not isinstance(value, Tensor):
+                return value
+            return Kept(save(value, False), None if id(value) in outputs else value)
+
+        call.saved = [None if tensor is None else save(tensor, True) for tensor in call.to_save]
+        for name, value in list(vars(self).items()):
+            if isinstance(value, Tensor) or (type(value) is tuple and any(isinstance(each, Tensor) for each in value)):
+                call.kept[name] = tuple(map(keep, value)) if type(value) is tuple else keep(value)
+                del vars(self)[name]
+            if value is not call and not any(value is arg for arg in args) and _holds_numbers(value):
+                call.escaped_in_forward = call.watch.escaped
+        call.to_save = call.for_forward = call.dirty = call.non_differentiable = ()
+
+    def _release(self) -> bool:
+        held = self._call.saved is not None and any(saved is not None for saved in self._call.saved)
+        if held:
+            self._call.saved = []
+        return held
+
+    def _backward(self, gradients: tuple[Tensor | None, ...], needs: tuple[bool, ...]) -> list[Tensor | None]:
+        call, function = self._call, self._function
+        if call.materialize:
+            gradients = tuple(
+                nothing(*kind) if gradient is None and kind else gradient
+                for gradient, kind in zip(gradients, call.output_kinds)
+            )
+        moving = bool(forward_mode.open_levels)
+        recorded_needs, call.needs_input_grad = call.needs_input_grad, needs
+        try:
+            results = self._watched(lambda: self._checked(function._derivative(self, *gradients), needs), moving)
+        finally:
+            call.needs_input_grad = recorded_needs
+        for name, kept in call.kept.items():
+            if any(
+                isinstance(each, Kept) and each.lost_a_write() for each in (kept if type(kept) is tuple else [kept])
+            ):
+                raise RuntimeError(
+                    f"{type(self).__name__} wrote to ctx.{name}, but that tensor had been overwritten since forward, "
+                    f"so backward was given its old value.{errors.origin(self)}\nKeep a tensor that backward should "
+                    "update in a list or on another object."
+                )
+        return results
+
+    def _checked(self, returned: Any, needs: tuple[bool, ...]) -> list[Tensor | None]:
+        results = list(returned) if isinstance(returned, (tuple, list)) else [returned]
+        shapes, name = self._call.input_shapes, type(self).__name__
+        if len(results) < len(shapes) or any(extra is not None for extra in results[len(shapes) :]):
+            raise RuntimeError(
+                f"function {name} returned an incorrect number of gradients (expected {len(shapes)}, got "
+                f"{len(results)}).{errors.origin(self)}\nReturn one, or None, for each argument of forward."
+            )
+        for position, (result, shape, need) in enumerate(zip(results, shapes, needs)):
+            if result is not None and shape is None:
+                raise RuntimeError(
+                    f"function {name} returned a gradient different than None at position {position + 1}, but the "
+                    f"corresponding forward input was not a Variable.{errors.origin(self)}"
+                )
+            if result is not None and not isinstance(result, Tensor):
+                raise TypeError(
+                    f"function {name} must return Tensors or None, but gradient {position} is "
+                    f"{type(result).__name__}.{errors.origin(self)}"
+                )
+            if need and result is not None and shape is not None and not broadcasts(shape, result.shape):
+                raise RuntimeError(
+                    f"Function {name} returned an invalid gradient at index {position} - got {list(result.shape)} "
+                    f"but expected shape compatible with {list(shape)}.{errors.origin(self)}"
+                )
+        return [result if need else None for result, need in zip(results, needs)]
+
+    def _watched(self, derive: Callable[[], list[Any]], needs_tangents: bool) -> list[Any]:
+        """Run the user's derivative. If it may be differentiated, mark what it computed outside the graph (rule 4)."""
+        state, watch = thread_state(), self._call.watch
+        if not state.recording and not needs_tangents:
+            return [constant(each) if each is not None and each.requires_grad else each for each in derive()]
+        watch.escaped = self._call.escaped_in_forward
+        known = len(watch.bits)
+        try:
+            with modes(watch=watch):
+                results = derive()
+            return [
+                None if each is None else Gap.around(each, self, *watch.lost_by(each), needs_tangents)
+                for each in results
+            ]
+        finally:
+            watch.forget_since(known)  # some of those edges lead to this node, which would be a cycle
+
+
+class Gap(Node):
+    """Stands where a Function's derivative left the graph. Its first edge is what the graph does show."""
+
+    _message: str
+
+    @classmethod
+    def around(cls, tensor: Tensor, ctx: Node, lost: list[Any], cut: Cut | None, needs_tangents: bool) -> Tensor:
+        if not lost:
+            return tensor
+        message = (
+            f"{type(ctx).__name__.removesuffix('Backward')} cannot be differentiated twice: part of its derivative "
+            "was computed outside the graph (once_differentiable, no_grad, NumPy, or a value kept from forward), so "
+            "a term would be missing."
+            + errors.origin(ctx)
+            + (errors.place(f"the value left the graph through {cut.cause}", cut.site) if cut else "")
+            + "\nWrite backward in tensor ops on what save_for_backward was given: the Function's inputs and outputs."
+        )
+        if None in lost and needs_tangents:  # forward mode cannot wait to be asked
+            raise RuntimeError(message)
+        edges = [edge for edge in lost if edge is not None]
+        if not edges or not thread_state().recording:
+            return tensor
+        gap, result = cls(), constant(tensor)
+        assert ctx._site is not None
+        gap._message = message
+        gap._connect([tensor._edge, *edges], 1, ctx._site)
+        gap._attach(result, 0)
+        result._tangents = tensor._tangents
+        return result
+
+    def _backward(self, gradients: tuple[Tensor | None, ...], needs: tuple[bool, ...]) -> list[Tensor | None]:
+        if any(needs[1:]):
+            raise RuntimeError(self._message + errors.here("the second derivative was asked for"))
+        return [gradients[0], *[None] * (len(needs) - 1)]
+
+    def _release(self) -> bool:
+        return False

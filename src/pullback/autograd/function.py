@@ -1,0 +1,233 @@
+"""Custom differentiable functions."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from pullback._core import Tensor, errors, thread_state, user_site
+from pullback._core.modes import modes
+from pullback._core.native import inherit_cut
+from pullback._ops import batching, forward_mode
+from pullback._ops.export import constant
+from pullback.autograd._context import BackwardCFunction, Call, FunctionCtx
+
+__all__ = ["BackwardCFunction", "Function", "FunctionCtx", "FunctionMeta", "InplaceFunction", "once_differentiable"]
+
+
+class VmapInfo(NamedTuple):
+    batch_size: int
+    randomness: str
+
+
+class FunctionMeta(type):
+    def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
+        super().__init__(name, bases, namespace)
+        cls._backward_cls = type(f"{name}Backward", (BackwardCFunction,), {"_function": cls, "_forward_cls": cls})
+
+
+class Function(metaclass=FunctionMeta):
+    """Subclass it with static `forward` and `backward`, and call `apply`.
+
+    Under vmap, a Function written in tensor ops is batched as it stands; one that is not defines `vmap`.
+    """
+
+    generate_vmap_rule = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(f"Call {type(self).__name__}.apply(...), with forward and backward as static methods.")
+
+    @staticmethod
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("You must implement the forward function for custom autograd.Function.")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> Any:
+        """If a subclass defines this, its `forward` takes no `ctx`."""
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise NotImplementedError(f"{ctx._function.__name__} defines neither backward nor vjp.{errors.origin(ctx)}")
+
+    vjp = backward
+
+    @staticmethod
+    def jvp(ctx: Any, *grad_inputs: Any) -> Any:
+        raise NotImplementedError(f"{ctx._function.__name__} must define jvp to be used with forward mode AD.")
+
+    @staticmethod
+    def vmap(info: VmapInfo, in_dims: tuple[int | None, ...], *args: Any) -> Any:
+        """Return the batched outputs and the batch dimension of each."""
+
+    @classmethod
+    def _derivative(cls, ctx: Any, *gradients: Any) -> Any:
+        if cls.backward is not Function.backward and cls.vjp is not Function.vjp and cls.vjp is not cls.backward:
+            raise RuntimeError(f"{cls.__name__} defines both backward and vjp; keep one")
+        return (cls.vjp if cls.backward is Function.backward else cls.backward)(ctx, *gradients)
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        has_setup = cls.setup_context is not Function.setup_context
+        if has_setup or kwargs:
+            args, kwargs = _by_position(cls.forward, args, kwargs, has_setup)
+        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        if cls.vmap is not Function.vmap and any(tensor._levels for tensor in tensors):
+            return _apply_batched(cls, args, tensors)
+        state = thread_state()
+        edges = [arg._edge if state.recording and isinstance(arg, Tensor) else None for arg in args]
+        levels = {level for tensor in tensors for level in tensor._tangents or ()} if state.forward_enabled else set()
+        levels &= forward_mode.open_levels
+        is_traced = any(edges) or bool(levels)
+        ctx = cls._backward_cls()
+        call = ctx._call = Call(tuple(edge is not None for edge in edges))
+        versions = [tensor._version for tensor in tensors]
+        watch = call.watch if is_traced else state.watch
+        with modes(grad_enabled=False, forward_enabled=False, watch=watch, in_rule=False):
+            returned = cls.forward(*args, **kwargs) if has_setup else cls.forward(ctx, *args, **kwargs)
+            if has_setup:
+                cls.setup_context(ctx, args, returned)
+        raw = returned if isinstance(returned, tuple) else (returned,)
+        if is_traced:
+            # An input that comes back changed is dirty, marked or not: its old history no longer describes it.
+            call.dirty += tuple(
+                tensor
+                for tensor, version in zip(tensors, versions)
+                if tensor._version != version and not tensor.is_leaf and _among(tensor, raw)
+            )
+            outputs = _trace(ctx, args, edges, raw, sorted(levels))
+        else:
+            outputs = [_untraced(value, call) for value in raw]
+        if not isinstance(returned, tuple):
+            return outputs[0]
+        return getattr(type(returned), "_make", tuple)(outputs)
+
+
+class InplaceFunction(Function):
+    """An old base class that some packages still name."""
+
+
+def once_differentiable(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Run a backward without recording. A second derivative that needs what it computed is then refused."""
+
+    @functools.wraps(fn)
+    def unrecorded(ctx: Any, *args: Any) -> Any:
+        with modes(grad_enabled=False):
+            return fn(ctx, *args)
+
+    return unrecorded
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def _by_position(forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any], has_setup: bool) -> tuple[Any, Any]:
+    bound = _signature(forward).bind(*(args if has_setup else (None, *args)), **kwargs)
+    if has_setup:
+        bound.apply_defaults()
+    if any(isinstance(value, Tensor) and value.requires_grad for value in bound.kwargs.values()):
+        raise TypeError("apply() needs tensors that require grad by position, so that backward can return for them")
+    return bound.args if has_setup else bound.args[1:], bound.kwargs
+
+
+def _among(tensor: Any, values: Sequence[Any]) -> bool:
+    return any(tensor is value for value in values)
+
+
+def _untraced(value: Any, call: Call) -> Any:
+    is_live = isinstance(value, Tensor) and value.requires_grad and not _among(value, call.dirty)
+    return value._detached("no_grad") if is_live else value
+
+
+def _trace(ctx: Any, args: tuple[Any, ...], edges: list[Any], raw: tuple[Any, ...], levels: list[int]) -> list[Any]:
+    """The outputs of a call, with their node and their tangents."""
+    call: Call = ctx._call
+    for tensor in call.dirty:
+        if not _among(tensor, args) or not _among(tensor, raw):
+            raise RuntimeError(
+                f"{ctx._function.__name__} marked a tensor dirty that is not both an input and an output of forward."
+                + errors.here("it is applied")
+            )
+    call.input_shapes = [arg.shape if isinstance(arg, Tensor) else None for arg in args]
+    call.output_kinds = [(value.shape, value.dtype) if isinstance(value, Tensor) else None for value in raw]
+    if any(edges):
+        ctx._connect(edges, len(raw), user_site())
+    outputs, by_id = list(raw), {}
+    seen = [arg._storage for arg in args if isinstance(arg, Tensor)]
+    for index, value in enumerate(raw):
+        if not isinstance(value, Tensor):
+            continue
+        is_dirty = _among(value, call.dirty)
+        outputs[index] = output = constant(value)
+        if not value.is_floating_point() or _among(value, call.non_differentiable):
+            continue
+        # Were it to share memory with an input or another output, a write to one would outdate the other's history.
+        if _among(value._storage, seen) and not is_dirty:
+            outputs[index] = output = output.clone()
+        seen.append(value._storage)
+        call.watch.forgive(output)
+        inherit_cut(output, args)
+        if any(edges):
+            ctx._attach(output, index)
+        if is_dirty or not _among(value, args):
+            by_id[id(value)] = (output, index)
+    for level in levels:
+        _push_tangents(ctx, args, outputs, by_id, level)
+    dirty = call.dirty
+    if any(edges):
+        ctx._keep(args, by_id)
+    for index, value in enumerate(raw):
+        if _among(value, dirty):
+            value._rebase(outputs[index])
+            outputs[index] = value
+    return outputs
+
+
+def _push_tangents(ctx: Any, args: tuple[Any, ...], outputs: list[Any], by_id: dict[int, Any], level: int) -> None:
+    call: Call = ctx._call
+    tangents = [forward_mode.below(forward_mode.tangent_at(arg, level), level) for arg in args]
+    if call.materialize:
+        tangents = [
+            constant(arg).new_zeros(arg.shape) if tangent is None and isinstance(arg, Tensor) else tangent
+            for arg, tangent in zip(args, tangents)
+        ]
+    given = call.for_forward
+    call.for_forward = tuple(
+        forward_mode.below(by_id[id(each)][0] if id(each) in by_id else each, level) for each in given or call.to_save
+    )
+
+    def derive() -> list[Any]:
+        returned = ctx._function.jvp(ctx, *tangents)
+        return list(returned) if isinstance(returned, tuple) else [returned]
+
+    has_outer_level = any(each < level for each in forward_mode.open_levels)
+    pushed = ctx._watched(derive, needs_tangents=has_outer_level)
+    call.for_forward = given
+    if len(pushed) != len(outputs):
+        raise RuntimeError(f"{ctx._function.__name__}.jvp returned {len(pushed)} tangents for {len(outputs)} outputs")
+    for output, tangent in zip(outputs, pushed):
+        if tangent is not None and isinstance(output, Tensor) and output.is_floating_point():
+            if tangent.shape != output.shape:
+                raise RuntimeError(
+                    f"{ctx._function.__name__}.jvp returned a tangent of shape {list(tangent.shape)} for an output of "
+                    f"shape {list(output.shape)}"
+                )
+            output._tangents = {**(output._tangents or {}), level: tangent.to(output.dtype).clone()}
+
+
+def _apply_batched(function: type[Function], args: tuple[Any, ...], tensors: list[Tensor]) -> Any:
+    level = max(level for tensor in tensors for level in tensor._levels)
+    size = next(t._physical.shape[t._levels.index(level)] for t in tensors if level in t._levels)
+    randomness = batching.open_levels[level].randomness if level in batching.open_levels else "error"
+    in_dims = tuple(0 if isinstance(arg, Tensor) and level in arg._levels else None for arg in args)
+    shown = [arg if dim is None else batching.show_batch(arg, level, size) for arg, dim in zip(args, in_dims)]
+    with modes(levels=tuple(each for each in thread_state().levels if each != level)):
+        returned, out_dims = function.vmap(VmapInfo(size, randomness), in_dims, *shown)
+
+    def hidden(value: Any, dim: int | None) -> Any:
+        return value if dim is None else batching.hide_batch(value.movedim(dim, 0), level)
+
+    if not isinstance(returned, tuple):
+        return hidden(returned, out_dims)
+    return tuple(map(hidden, returned, out_dims if isinstance(out_dims, tuple) else [out_dims] * len(returned)))

@@ -1,0 +1,26 @@
+"""`Variable`, the old name for a tensor that takes part in autograd."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from pullback._core import Tensor
+
+
+class VariableMeta(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=VariableMeta):
+    """`Variable(tensor)` is a new leaf on the tensor's memory."""
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = False, volatile: bool = False) -> Any:
+        if data is None:
+            data = Tensor()
+        if not isinstance(data, Tensor):
+            raise TypeError(f"Variable data has to be a tensor, but got {type(data).__name__}")
+        if volatile:
+            warnings.warn("volatile has no effect. Use `with torch.no_grad():` instead.", stacklevel=2)
+        return data._detached("Variable()").requires_grad_(bool(requires_grad))

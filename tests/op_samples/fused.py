@@ -1,0 +1,39 @@
+"""The fused primitives themselves. The layers that call them have samples of their own."""
+
+import math
+
+from op_checks import sample
+
+from pullback._ops.attention import attention
+from pullback._ops.convolution import conv, conv_input_grad
+from pullback._ops.normalization import batch_norm, layer_norm
+from pullback._ops.products import linear
+from pullback._ops.recurrent import lstm_cell
+
+
+def kernel(name, function, *inputs):
+    sample(f"{name} kernel", function, *inputs, like_pytorch=False)
+
+
+for shape in [(3, 4), (4,), (2, 3, 4)]:
+    kernel(f"linear {shape}", lambda t, x, w, b: linear(x, w, b) ** 2, shape, (2, 4), (2,))
+kernel("linear without bias", lambda t, x, w: linear(x, w) ** 2, (3, 4), (2, 4))
+kernel("conv", lambda t, x, w: conv(x, w, (2, 1), (1, 0), (1, 2), 2) ** 2, (2, 4, 5, 6), (4, 2, 3, 2))
+kernel(
+    "transposed conv", lambda t, x, w: conv_input_grad(x, w, (2, 2, 6), (2,), (1,), (1,), 1) ** 2, (2, 3, 3), (3, 2, 4)
+)
+for name, norm, features in [("batch_norm", batch_norm, 3), ("layer_norm", layer_norm, 4)]:
+    kernel(name, lambda t, x, w, b, norm=norm: norm(x, w, b, 1e-3)[0] ** 2, (2, 3, 4), (features,), (features,))
+    kernel(f"{name} bias only", lambda t, x, b, norm=norm: norm(x, None, b, 1e-3)[0] ** 2, (2, 3, 4), (features,))
+    kernel(f"{name} weight only", lambda t, x, w, norm=norm: norm(x, w, None, 1e-3)[0] ** 2, (2, 3, 4), (features,))
+QKV = (2, 2, 3, 4), (2, 2, 5, 4), (2, 2, 5, 3)
+kernel("attention", lambda t, q, k, v: attention(q, k, v, None, 0.5, True) ** 2, *QKV)
+kernel("self-attention", lambda t, x: attention(x, x, x, None, 0.5, False) ** 2, (1, 2, 3, 2))
+kernel(
+    "attention with a blind row",
+    lambda t, q, k, v: attention(q, k, v, t.tensor([[0], [-math.inf], [1]], dtype=q.dtype), 0.5, False) ** 2,
+    *QKV,
+)
+kernel("attention with a learned bias", lambda t, q, k, v, b: attention(q, k, v, b, 0.5, False) ** 2, *QKV, (3, 5))
+kernel("lstm_cell", lambda t, gates, cell: lstm_cell(gates, cell), (2, 12), (2, 3))
+kernel("lstm_cell hidden only", lambda t, gates, cell: lstm_cell(gates, cell)[0], (2, 12), (2, 3))
