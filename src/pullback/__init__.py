@@ -58,6 +58,8 @@ _ELSEWHERE = {
     "vmap": "func",
     "save": "serialization",
     "load": "serialization",
+    "install": "_runner.aliases",
+    "__version__": "version",
 }
 
 

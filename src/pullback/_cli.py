@@ -1,0 +1,39 @@
+"""The `pullback` command."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from pullback import version
+from pullback._runner.program import Program
+
+USAGE = """\
+usage: pullback run script.py [args]    run a PyTorch program, unmodified, on pullback
+       pullback run -m module [args]
+       pullback run -c code [args]
+       pullback --version
+"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Parsed by hand, since everything after the program's name belongs to the program."""
+    command, *arguments = list(sys.argv[1:] if argv is None else argv) or [""]
+    if command in ("-h", "--help") or (command == "run" and arguments[:1] in (["-h"], ["--help"])):
+        print(USAGE, end="")
+        return 0
+    if command in ("-V", "--version"):
+        print("pullback", version.pullback, f"(the API of PyTorch {version.__version__})")
+        return 0
+    if command != "run":
+        return _complain(f"unknown command '{command}'" if command else "no command given")
+    try:
+        program = Program.parse(arguments)
+    except ValueError as error:
+        return _complain(str(error))
+    program.take_over()
+
+
+def _complain(problem: str) -> int:
+    print(f"{USAGE}pullback: error: {problem}", file=sys.stderr)
+    return 2

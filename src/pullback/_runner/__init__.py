@@ -1,0 +1,1 @@
+"""Running programs that were written for another library: `aliases` redirects imports, `program` starts a script."""
