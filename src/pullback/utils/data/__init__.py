@@ -1,0 +1,25 @@
+"""Datasets, samplers and the DataLoader. See docs/data.md."""
+
+from pullback.utils.data import _utils
+from pullback.utils.data._utils.collate import default_collate, default_convert
+from pullback.utils.data._utils.worker import get_worker_info
+from pullback.utils.data.dataloader import DataLoader
+from pullback.utils.data.dataset import (
+    ChainDataset,
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    StackDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
+from pullback.utils.data.distributed import DistributedSampler
+from pullback.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
