@@ -9,6 +9,7 @@ from pullback._core import Size, Tensor, dtypes
 from pullback._ops import devices
 from pullback._ops.creation import as_tensor, tensor, zeros
 from pullback._ops.export import PUBLIC, function, method
+from pullback._ops.storage import TypedStorage, UntypedStorage
 from pullback._ops.views import alias
 
 _PREFIXES = {
@@ -31,6 +32,8 @@ def _construct(dtype: dtypes.dtype, args: tuple[Any, ...], device: Any = None, s
     if len(args) != 1 or isinstance(args[0], (numbers.Integral, Size)):
         return zeros(*args or [0 if size is None else size], dtype=dtype)
     (data,) = args
+    if isinstance(data, (TypedStorage, UntypedStorage)):
+        return zeros(0, dtype=dtype).set_(data)
     if isinstance(data, Tensor):
         if data.dtype is not dtype:
             raise TypeError(f"expected a tensor of {dtype}, but got {data.dtype}; convert it with .to({dtype})")
@@ -48,13 +51,28 @@ def _new(cls: type[Tensor], *args: Any, **options: Any) -> Tensor:
     return made if cls is Tensor else as_subclass(made, cls)
 
 
+def _disabled_torch_function_impl(func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """A subclass sets `__torch_function__` to this to say that ops treat it as a plain tensor, as they always do."""
+    return func(*args, **kwargs or {})
+
+
+def _require_plain(cls: type[Tensor]) -> None:
+    for hook in ("__torch_function__", "__torch_dispatch__"):
+        if getattr(cls, hook, _disabled_torch_function_impl) is not _disabled_torch_function_impl:
+            raise NotImplementedError(
+                f"{cls.__name__} defines {hook}, which pullback's ops never call, so it would not behave as written"
+            )
+
+
 def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
+    _require_plain(cls)
     return data._as(cls).requires_grad_(require_grad)
 
 
 @method()
 def as_subclass(input: Tensor, cls: type[Tensor]) -> Tensor:
     """The same memory and history, as an instance of `cls`."""
+    _require_plain(cls)
     made = input._as(cls)
     made._become(alias(input))
     return made
@@ -93,6 +111,9 @@ class tensortype(type):
 
 for _dtype, _prefix in _PREFIXES.items():
     PUBLIC[f"{_prefix}Tensor"] = tensortype(f"{_prefix}Tensor", (), {"dtype": _dtype, "__module__": "pullback"})
+    PUBLIC[f"{_prefix}Storage"] = type(
+        f"{_prefix}Storage", (TypedStorage,), {"dtype": _dtype, "__module__": "pullback"}
+    )
 
 
 def _dtype_of_type(kind: Any) -> dtypes.dtype:

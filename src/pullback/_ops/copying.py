@@ -1,0 +1,79 @@
+"""Tensors under `copy` and `pickle`."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from pullback import _kernels as kernels
+from pullback._core import Tensor, dtypes, errors, wrap
+from pullback._core.memory import Array
+from pullback._core.native import inherit_cut
+from pullback._ops.export import method
+from pullback._ops.storage import flat_block, same_place_in
+
+
+def leaf_of_type(cls: type[Tensor], values: Tensor, requires_grad: bool) -> Tensor:
+    made = values if cls is Tensor else values._as(cls)
+    made.requires_grad = requires_grad
+    return made
+
+
+def _set_state(tensor: Tensor, state: Any) -> None:
+    """Restore what `__getstate__` gave, as pickle would."""
+    if state is None:
+        return
+    if hasattr(tensor, "__setstate__"):
+        tensor.__setstate__(state)
+        return
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    vars(tensor).update(attributes or {})
+    for name, value in slots.items():
+        setattr(tensor, name, value)
+
+
+@method()
+def __copy__(input: Tensor) -> Tensor:
+    made = leaf_of_type(type(input), input._detached("copy.copy()"), input.requires_grad)
+    _set_state(made, input.__getstate__())
+    return made
+
+
+@method()
+def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
+    """Copies the whole storage, once for each `memo`, so that tensors which shared memory go on sharing it."""
+    if not input.is_leaf or input._tangents:
+        raise RuntimeError(
+            "Only Tensors created explicitly by the user (graph leaves) support the deepcopy protocol. "
+            "Use clone() to keep this one's history, or detach().clone() to drop it."
+            + (errors.origin(input.grad_fn) if input.grad_fn is not None else "")
+            + errors.here("it is copied")
+        )
+    if id(input) in memo:
+        return memo[id(input)]
+    key = ("pullback storage", input._storage)
+    if key not in memo:
+        memo[key] = input._over(flat_block(input), ()).clone()
+    values = memo[key]._over(same_place_in(memo[key]._array, input), input._levels)
+    inherit_cut(values, (input._detached("copy.deepcopy()"),))
+    made = memo[id(input)] = leaf_of_type(type(input), values, input.requires_grad)
+    made.grad = copy.deepcopy(input.grad, memo)
+    _set_state(made, copy.deepcopy(input.__getstate__(), memo))
+    return made
+
+
+def rebuild(cls: type[Tensor], bits: Array, dtype: dtypes.dtype, axes: list[int], requires_grad: bool) -> Tensor:
+    return leaf_of_type(cls, wrap(kernels.copy(bits.view(dtype.numpy)).transpose(axes), True), requires_grad)
+
+
+@method()
+def __reduce_ex__(input: Tensor, protocol: int) -> tuple[Any, ...]:
+    """Only the elements that `input` shows, in their order in memory. A row of a data set travels as a row."""
+    array = input._escape()
+    is_reordered = not array.flags.c_contiguous and 0 not in array.strides
+    order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis] * is_reordered)
+    bits = array.transpose(order).view(f"u{array.itemsize}")
+    arguments = type(input), bits, input.dtype, np.argsort(order).tolist(), input.requires_grad
+    return rebuild, arguments, input.__getstate__()

@@ -1,0 +1,63 @@
+import copy
+import pickle
+
+import pytest
+
+import pullback as torch
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+COPIERS = [copy.copy, copy.deepcopy, *[lambda x, p=p: pickle.loads(pickle.dumps(x, p)) for p in (2, 4, 5)]]
+
+
+@pytest.mark.parametrize("duplicate", COPIERS)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_type_attributes_and_layout_survive(duplicate, dtype):
+    x = torch.Tensor._make_subclass(Tagged, torch.arange(24).to(dtype).view(2, 3, 4).permute(1, 2, 0), True)
+    x.note = ["mine"]
+    y = duplicate(x)
+    assert (type(y), y.dtype, y.note, y.stride(), y.tolist()) == (Tagged, dtype, ["mine"], x.stride(), x.tolist())
+    assert y.requires_grad and y.is_leaf
+    y.data.zero_()
+    assert x.any().item() is (duplicate is not copy.copy)
+
+
+@pytest.mark.parametrize("duplicate", COPIERS)
+def test_odd_layouts(duplicate):
+    x = torch.arange(6.0)
+    for view in (x[2], x[:0], x[1::2], x.expand(2, 6), x.view(torch.int16)[1:], x > 2):
+        assert duplicate(view).tolist() == view.tolist()
+
+
+def test_deepcopy_keeps_sharing_and_grad():
+    x = torch.arange(6.0)
+    w = torch.ones(2, requires_grad=True)
+    (w * 3).sum().backward()
+    w.itself = w
+    whole, part, weight = copy.deepcopy([x, x[2:4], w])
+    part.fill_(-1)
+    assert whole.tolist() == [0, 1, -1, -1, 4, 5] and x[2] == 2
+    assert weight.grad.tolist() == [3, 3] and weight.grad is not w.grad and weight.itself is weight
+
+
+def test_deepcopy_refuses_history():
+    with pytest.raises(RuntimeError, match=r"graph leaves(.|\n)*test_copying.py"):
+        copy.deepcopy(torch.ones(2, requires_grad=True) * 2)
+
+
+def test_a_pickled_row_leaves_its_table_behind():
+    assert len(pickle.dumps(torch.zeros(1000, 10)[3])) < 1000
+
+
+def test_subclass_that_overrides_ops_is_refused():
+    class Logged(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return NotImplemented
+
+    for make in (Logged, lambda x: x.as_subclass(Logged), lambda x: torch.Tensor._make_subclass(Logged, x)):
+        with pytest.raises(NotImplementedError, match="Logged defines __torch_function__"):
+            make(torch.ones(2))
