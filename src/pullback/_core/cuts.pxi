@@ -114,6 +114,8 @@ cdef Cut cut_of(tuple args, str cause, bint smooth, ThreadState state, bint deta
 
 cdef int note_escape(TensorBase tensor, ThreadState state) except -1:
     cdef Watch watch = state.watch
+    if state.observer is not None:
+        state.observer.escape(tensor)
     if watch is not None:
         refresh(tensor)
         watch.escaped |= bits_dropped(tensor, watch, True, True)

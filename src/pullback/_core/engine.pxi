@@ -134,6 +134,8 @@ cdef class Pass:
             gradients = as_list(gradients)
             results = self.apply_with_user_code(node, <list>gradients)
         gradients = None
+        if state.observer is not None:
+            state.observer.node(node, results)
         if not self.retain and node._freed_at is None and (node.holds_saved if node.primitive is not None else node._release()):
             node.values, node._freed_at = None, self.site
         state.in_rule = True
@@ -351,13 +353,13 @@ cdef int check_accumulation(TensorBase tensor, TensorBase gradient) except -1:
         tensor.gradient is not None and not has_shape(tensor.gradient, shape_of(tensor))
     ):
         raise errors.reshaped_leaf(shape_of(tensor), shape_of(gradient), tensor.accumulator and tensor.accumulator.rebound_at)
+    if thread_state().observer is not None:
+        thread_state().observer.accumulate(tensor, gradient)
     return 0
 
 
 cdef int accumulate_grad(TensorBase tensor, list holder, ThreadState state) except -1:
     cdef TensorBase gradient = holder[0]
-    if state.observer is not None:
-        state.observer.accumulate(tensor, gradient)
     if tensor.gradient is not None:
         if state.grad_enabled or overlaps_itself(tensor.gradient.array):
             tensor.gradient = finished(apply(linked.add, (tensor.gradient, gradient)))
@@ -402,8 +404,8 @@ def run_backward(list roots not None, list seeds not None, list targets, bint re
         for node, index in targets:
             run.targets.setdefault(node, {})[index] = None
         run.find_useful(roots)
-    before = state.grad_enabled, state.inference, state.node, state.in_rule
-    state.grad_enabled, state.inference, state.in_rule = create, False, True
+    before = state.grad_enabled, state.inference, state.node, state.in_rule, state.callbacks
+    state.grad_enabled, state.inference, state.in_rule, state.callbacks = create, False, True, []
     state.backward_depth += 1
     try:
         seeds = list(seeds)
@@ -411,6 +413,8 @@ def run_backward(list roots not None, list seeds not None, list targets, bint re
             run.deliver(<Node>node, index, seeds, position)
         run.run()
         run.finish_leaves(to_leaves)
+        for callback in state.callbacks:
+            callback()
         found = [run.targets[node].get(index) for node, index in targets or ()]
         run.targets = None
         state.in_rule = True
@@ -419,4 +423,4 @@ def run_backward(list roots not None, list seeds not None, list targets, bint re
         return [gradient if gradient is None else finished(gradient) for gradient in make_private(found)]
     finally:
         state.backward_depth -= 1
-        state.grad_enabled, state.inference, state.node, state.in_rule = before
+        state.grad_enabled, state.inference, state.node, state.in_rule, state.callbacks = before

@@ -22,6 +22,7 @@ class ThreadState:
     saved_hooks: tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]] | None
     watch: Watch | None
     levels: tuple[int, ...]
+    callbacks: list[Callable[[], object]] | None
     @property
     def node(self) -> Node | None: ...
     @property
@@ -65,8 +66,12 @@ links: Links
 class Storage:
     array: _Array
     version: int
+    serial: int
+    nan_origin: Any
     last_write: Site | None
     is_shared: bool
+
+def newest_serial() -> int: ...
 
 class TensorBase: ...
 
@@ -80,6 +85,7 @@ class Tensor(TensorBase):
     grad_fn: Node | None
     output_nr: int
     grad: Tensor | None
+    _grad: Tensor | None
     data: Tensor
     _array: _Array
     _physical: _Array
@@ -113,7 +119,7 @@ class Tensor(TensorBase):
     def _copy(self, source: Tensor) -> Self: ...
     def _rebase(self, result: Tensor) -> None: ...
     def _reshape_as(self, view: Tensor) -> Self: ...
-    def _writable_array(self) -> _Array: ...
+    def _writable_array(self, may_overlap: bool = False) -> _Array: ...
     # The ops layer adds the rest when it is imported.
     def __getattr__(self, name: str) -> Any: ...
     def __add__(self, other: Any) -> Tensor: ...

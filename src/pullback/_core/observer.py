@@ -1,10 +1,36 @@
-"""Watching every op and write of one thread, for checkpointing and for diagnosis."""
+"""Watching what one thread does with tensors, for checkpointing and for diagnosis."""
 
 from __future__ import annotations
 
-from typing import Any, Self
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
-from pullback._core.native import Primitive, Tensor, thread_state
+from pullback._core.native import Node, Primitive, Tensor, thread_state
+
+F = TypeVar("F", bound=Callable[..., None])
+
+
+class Request(NamedTuple):
+    """One call of `backward` or `grad`. The fields from `roots` on are the engine's arguments."""
+
+    outputs: list[Any]
+    inputs: list[Any] | None
+    roots: list[tuple[Node, int]]
+    seeds: list[Tensor]
+    targets: list[tuple[Node, int]] | None
+    retain: bool
+    create: bool
+    to_leaves: bool
+
+
+def _event(declaration: F) -> F:
+    @functools.wraps(declaration)
+    def pass_on(self: Observer, *args: Any) -> None:
+        if self.outer is not None:
+            getattr(self.outer, declaration.__name__)(*args)
+
+    return cast(F, pass_on)
 
 
 class Observer:
@@ -18,29 +44,64 @@ class Observer:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        thread_state().observer, self.outer = self.outer, None
+        state = thread_state()
+        inner = state.observer
+        if inner is self:
+            state.observer = self.outer
+        while inner is not None and inner.outer is not self:
+            inner = inner.outer
+        if inner is not None:
+            inner.outer = self.outer
+        self.outer = None
 
+    @_event
     def op(self, primitive: Primitive, args: tuple[Any, ...], result: Any) -> None:
         """An op has run. For a copy into `args[0]`, it is about to."""
-        if self.outer is not None:
-            self.outer.op(primitive, args, result)
 
+    @_event
+    def function(self, ctx: Node, args: tuple[Any, ...], outputs: Sequence[Any]) -> None:
+        """A custom Function has been applied."""
+
+    @_event
     def write(self, target: Tensor) -> None:
         """The memory of `target` is about to change."""
-        if self.outer is not None:
-            self.outer.write(target)
 
+    @_event
     def rebind(self, target: Tensor) -> None:
         """`target.data` is about to be replaced."""
-        if self.outer is not None:
-            self.outer.rebind(target)
 
-    def accumulate(self, target: Tensor, gradient: Tensor) -> None:
-        """`gradient` is about to be added to `target.grad`."""
-        if self.outer is not None:
-            self.outer.accumulate(target, gradient)
+    @_event
+    def detach(self, source: Tensor, result: Tensor, cause: str) -> None:
+        """`result` is `source` without its history."""
 
+    @_event
+    def escape(self, source: Tensor) -> None:
+        """The values of `source` are about to become a NumPy array or Python numbers."""
+
+    @_event
     def draw(self, generator: Any) -> None:
         """Random numbers are about to be drawn from `generator`."""
-        if self.outer is not None:
-            self.outer.draw(generator)
+
+    @_event
+    def begin_backward(self, request: Request) -> None:
+        """The user has asked for gradients."""
+
+    @_event
+    def node(self, node: Node, gradients: Sequence[Any]) -> None:
+        """A node has given its gradients (tensors, Addends, ZERO or None), and still holds its saved values."""
+
+    @_event
+    def accumulate(self, target: Tensor, gradient: Tensor) -> None:
+        """`gradient` is about to be added to `target.grad`."""
+
+    @_event
+    def end_backward(self, request: Request, gradients: Sequence[Tensor | None]) -> None:
+        """The pass has ended without an error. `gradients` are what `grad` found."""
+
+    @_event
+    def read_grad(self, owner: Tensor) -> None:
+        """`owner.grad` is being read."""
+
+    @_event
+    def set_grad(self, owner: Tensor, value: Tensor | None) -> None:
+        """`owner.grad` is about to be assigned."""

@@ -16,7 +16,7 @@ cdef class Saved:
     cdef readonly TensorBase original  # rule 2: the memory that `tensor` was moved off
     cdef readonly bint moved, moved_by_backward  # the latter: by the user's code, during a backward pass
     cdef readonly Site written_at
-    cdef tuple packed  # (hooks, what the pack hook returned)
+    cdef tuple packed  # (the unpack hook, what the pack hook returned, whether that may show the live memory)
 
     def __init__(self, TensorBase tensor not None, int output_index=-1, bint use_hooks=True):
         if self.tensor is not None:
@@ -46,8 +46,10 @@ cdef class Saved:
         """Run the pack hook. Returns whether the memory is still in use, and so still needs guarding."""
         cdef Storage storage = self.tensor.storage
         cdef Py_ssize_t holders = reference_count(storage)
-        self.packed = (state.saved_hooks, call_hook(state.saved_hooks[0], alias_of(self.tensor), state))
-        if self.leaf is not None or reference_count(storage) > holders or is_shared(storage):
+        packed = call_hook(state.saved_hooks[0], alias_of(self.tensor), state)
+        cdef bint is_held = reference_count(storage) > holders
+        self.packed = (state.saved_hooks[1], packed, is_held)
+        if is_held or self.leaf is not None:
             return True
         shape_of(self.tensor)
         self.tensor.array = self.tensor.storage = None
@@ -84,7 +86,7 @@ cdef class Saved:
             if self.leaf is not None:
                 self.original = bare_alias(self.tensor)
                 self.storage.logs_writes = True
-        moved.array, moved.storage = copy.array, copy
+        moved.array, moved.storage, copy.nan_origin = copy.array, copy, self.storage.nan_origin
         set_reach(moved, reach)
         self.leave()
         self.tensor = moved
@@ -114,17 +116,17 @@ cdef class Saved:
         raise errors.stale_weight(owner, self.leaf.shape, writes)
 
     cdef TensorBase unpack_with_hook(self, ThreadState state):
-        (pack, unpack), packed = self.packed
-        if self.moved and self.written_at is not None:  # what was packed may show the overwritten memory
-            packed = call_hook(pack, alias_of(self.tensor), state)
-        elif self.moved:
-            return self.tensor
+        unpack, packed, is_held = self.packed
         value = call_hook(unpack, packed, state)
         if not is_tensor(value):
             raise TypeError(f"an unpack hook must return a Tensor, but returned {type(value).__name__}")
         if value.shape != shape_of(self.tensor):
             raise RuntimeError(f"an unpack hook returned shape {value.shape} for a tensor of {shape_of(self.tensor)}")
+        if is_held and self.moved:
+            return self.tensor
         cdef TensorBase tensor = bare_alias(<TensorBase>value)
+        if tensor.dtype is not self.tensor.dtype:
+            tensor = apply(linked.cast, (tensor, self.tensor.dtype))
         tensor.node, tensor.index, tensor.needs_grad = self.tensor.node, self.tensor.index, self.tensor.needs_grad
         tensor.accumulator, tensor.tangents, tensor.cut = self.tensor.accumulator, self.tensor.tangents, self.tensor.cut
         set_reach(tensor, self.tensor.reach)

@@ -17,6 +17,8 @@ cdef class Storage:
 
     cdef readonly cnp.ndarray array  # spans the block
     cdef readonly uint64_t version  # counts writes
+    cdef readonly uint64_t serial  # larger than that of every older storage
+    cdef public object nan_origin  # for anomaly detection
     cdef readonly Site last_write  # kept once `logs_writes` is set
     cdef PyObject* first_saver  # a borrowed list: each Saved leaves it as it dies
     cdef Py_ssize_t saver_count, export_count
@@ -42,9 +44,18 @@ cdef class Loan:
             self.lender.export_count -= 1
 
 
+cdef uint64_t last_serial = 0
+
+
+def newest_serial():
+    return last_serial
+
+
 cdef inline Storage new_storage(cnp.ndarray array):
+    global last_serial
     cdef Storage storage = Storage.__new__(Storage)
-    storage.array = array
+    last_serial += 1
+    storage.array, storage.serial = array, last_serial
     return storage
 
 

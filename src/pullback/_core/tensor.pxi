@@ -168,6 +168,8 @@ cdef class TensorBase:
 
     @property
     def grad(self):
+        if thread_state().observer is not None:
+            thread_state().observer.read_grad(self)
         if self.gradient is None and not is_leaf(self) and not self.retains_grad:
             warnings.warn(errors.GRAD_OF_NON_LEAF, stacklevel=1)
         return self.gradient
@@ -179,11 +181,22 @@ cdef class TensorBase:
                 raise TypeError(f"assigned grad expected to be a Tensor or None but got {type(value).__name__}")
             if value is self or value.dtype is not self.dtype or not has_shape(<TensorBase>value, shape_of(self)):
                 raise errors.unfit_grad(self, value)
+        if thread_state().observer is not None:
+            thread_state().observer.set_grad(self, value)
         self.gradient = <TensorBase>value
 
     @grad.deleter
     def grad(self):
-        self.gradient = None
+        self.grad = None
+
+    @property
+    def _grad(self):
+        """`.grad`, without its warning and unseen by observers."""
+        return self.gradient
+
+    @_grad.setter
+    def _grad(self, value):
+        self.grad = value
 
     def detach(self):
         return detached(self, "detach()")
@@ -249,9 +262,9 @@ cdef class TensorBase:
         """Take the layout and the history of `view`, a view of this tensor."""
         return become_view(self, view)
 
-    def _writable_array(self):
+    def _writable_array(self, bint may_overlap=False):
         """Pass the write barrier, for a kernel that updates this tensor outside the graph."""
-        check_memory(self, False)
+        check_memory(self, may_overlap)
         before_write(self, thread_state())
         return self._array
 
@@ -378,8 +391,11 @@ cdef TensorBase alias_of(TensorBase source):
 
 cdef TensorBase detached(TensorBase source, str cause):
     cdef TensorBase tensor = bare_alias(source)
+    cdef ThreadState state = thread_state()
     refresh(source)
-    tensor.cut = cut_of((source,), cause if source.needs_grad else None, True, thread_state(), True)
+    tensor.cut = cut_of((source,), cause if source.needs_grad else None, True, state, True)
+    if state.observer is not None:
+        state.observer.detach(source, tensor, cause)
     return tensor
 
 

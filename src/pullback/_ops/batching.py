@@ -21,7 +21,7 @@ import numpy as np
 from pullback._core import Primitive, Tensor, links, thread_state
 from pullback._core.define import view
 from pullback._core.modes import modes
-from pullback._core.native import expand_array
+from pullback._core.native import Reach, expand_array
 from pullback._ops.export import constant
 
 
@@ -81,6 +81,15 @@ hide_batch = view(
 show_batch: Primitive = view(
     "show_batch", "self level size", _needs_levels, lambda g, level: hide_batch(g, level), moves_levels=True
 )
+
+
+def hide_seeds(seeds: Tensor, level: int) -> Tensor:
+    """`hide_batch` for gradients that start a backward pass, with their reach if they have one."""
+    hidden = hide_batch(seeds, level)
+    if seeds._reach is not None and seeds._reach.mask is not None:
+        hidden._reach = reach = Reach()
+        reach.mask = hide_batch(seeds._reach.mask.expand_as(seeds), level)
+    return hidden
 
 
 def is_shared(tensor: Tensor) -> bool:

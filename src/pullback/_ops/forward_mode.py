@@ -45,6 +45,31 @@ def below(value: Any, level: int) -> Any:
     return alias
 
 
+def dual(primal: Tensor, tangent: Tensor, level: int) -> Tensor:
+    if not isinstance(primal, Tensor) or not isinstance(tangent, Tensor):
+        raise TypeError(f"a primal and its tangent must be Tensors, not {type(primal)} and {type(tangent)}")
+    if not primal.is_floating_point() or not tangent.is_floating_point():
+        raise ValueError(f"a primal and its tangent must be floating point, not {primal.dtype} and {tangent.dtype}")
+    if tangent.shape != primal.shape:
+        raise RuntimeError(f"a tangent of shape {list(tangent.shape)} does not fit a primal of {list(primal.shape)}")
+    if tangent_at(primal, level) is not None or tangent_at(tangent, level) is not None:
+        raise RuntimeError("this tensor is a dual at this level already")
+    # An alias that is written would leave a computed primal with new values and its old history.
+    result = primal._alias() if primal.is_leaf else primal.clone()
+    result._tangents = {**(result._tangents or {}), level: tangent.to(primal.dtype).clone()}
+    return result
+
+
+def split(value: Tensor, level: int) -> tuple[Tensor, Tensor | None]:
+    """The primal and the tangent at `level`."""
+    tangent = tangent_at(value, level)
+    if tangent is None:
+        return value, None
+    primal = value._alias()
+    primal._tangents = {each: other for each, other in (value._tangents or {}).items() if each != level}
+    return primal, tangent.clone()  # the tangent may be expanded, or shared with another tensor
+
+
 def _call_rule(op: Primitive, rule: Rule, g: Any, args: Sequence[Any], outputs: Sequence[Any], needs: Any) -> Any:
     known = {"g": g, "needs": needs, **dict(zip(op.names, args)), **dict(zip(op.output_names, outputs))}
     if op.variadic:

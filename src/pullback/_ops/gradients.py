@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pullback import _kernels as kernels
-from pullback._core import Node, Tensor, errors, wrap
+from pullback._core import Node, Tensor, errors, thread_state, wrap
 from pullback._core.modes import modes
 from pullback._core.native import AccumulateGrad, run_backward
+from pullback._core.observer import Request
 from pullback._ops import batching
 
 Edge = tuple[Node, int]
@@ -84,9 +85,10 @@ def backward(
     """Add the gradient of the sum of `tensors` to `.grad` of their leaves, or of `inputs`."""
     if grad_variables is not None and grad_tensors is not None:
         raise RuntimeError("'grad_tensors' and its old name 'grad_variables' were both passed to backward()")
-    roots = _edges("tensors", _listed("tensors", tensors))
+    outputs = _listed("tensors", tensors)
+    roots = _edges("tensors", outputs)
     seeds = _seeds(roots, grad_variables if grad_tensors is None else grad_tensors)
-    targets = None
+    targets = wanted = None
     if inputs is not None:
         wanted = _listed("inputs", inputs)
         if not wanted:
@@ -95,8 +97,9 @@ def backward(
         for value, (node, _) in zip(wanted, targets):
             if isinstance(value, Tensor) and not isinstance(node, AccumulateGrad):
                 value.retain_grad()
-    create = bool(create_graph)
-    run_backward(roots, seeds, targets, create if retain_graph is None else bool(retain_graph), create, True)
+    _run(
+        Request(outputs, wanted, roots, seeds, targets, _retains(retain_graph, create_graph), bool(create_graph), True)
+    )
 
 
 def grad(
@@ -115,16 +118,14 @@ def grad(
         raise ValueError("Expected allow_unused to be True or not passed when materialize_grads=True, but got: False.")
     if not only_inputs:
         warnings.warn("only_inputs is ignored; use backward() to fill other leaves", FutureWarning, stacklevel=2)
-    roots, wanted = _edges("tensors", _listed("outputs", outputs)), _listed("inputs", inputs)
+    outputs, wanted = _listed("outputs", outputs), _listed("inputs", inputs)
+    roots = _edges("tensors", outputs)
     if not wanted:
         raise RuntimeError("`inputs` argument to `grad()` cannot be empty.")
     targets, seeds = _edges("inputs", wanted), _seeds(roots, grad_outputs, is_grads_batched)
     create = bool(create_graph)
-    retain = create if retain_graph is None else bool(retain_graph)
-    if is_grads_batched:
-        found = _run_batched(roots, seeds, targets, retain, create)
-    else:
-        found = run_backward(roots, seeds, targets, retain, create, False)
+    request = Request(outputs, wanted, roots, seeds, targets, _retains(retain_graph, create), create, False)
+    found = _run_batched(request) if is_grads_batched else _run(request)
     for position, gradient in enumerate(found):
         if gradient is None and materialize_grads:
             output = targets[position][0]._outputs[targets[position][1]]
@@ -136,15 +137,26 @@ def grad(
     return dict(zip(inputs, found)) if isinstance(inputs, Mapping) else tuple(found)
 
 
-def _run_batched(
-    roots: list[Edge], seeds: list[Tensor], targets: list[Edge], retain: bool, create: bool
-) -> list[Tensor | None]:
-    sizes = {len(seed) for seed in seeds}
+def _retains(retain_graph: bool | None, create_graph: bool) -> bool:
+    return bool(create_graph if retain_graph is None else retain_graph)
+
+
+def _run(request: Request) -> list[Tensor | None]:
+    observer = thread_state().observer
+    if observer is not None:
+        observer.begin_backward(request)
+    found = run_backward(*request[2:])
+    if observer is not None:
+        observer.end_backward(request, found)
+    return found
+
+
+def _run_batched(request: Request) -> list[Tensor | None]:
+    sizes = {len(seed) for seed in request.seeds}
     if len(sizes) != 1:
         raise RuntimeError(f"batched grad_outputs must share one batch size, but they have {sorted(sizes)}")
     size = sizes.pop()
-    with batching.new_level(size, "error") as level:
-        hidden = [batching.hide_batch(seed, level) for seed in seeds]
-        found = run_backward(roots, hidden, targets, retain, create, False)
-    with modes(grad_enabled=create):
+    with modes(grad_enabled=request.create):
+        with batching.new_level(size, "error") as level:
+            found = _run(request._replace(seeds=[batching.hide_seeds(seed, level) for seed in request.seeds]))
         return [None if each is None else batching.show_batch(each, level, size).contiguous() for each in found]

@@ -6,10 +6,29 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from pullback._core import Node, Tensor, errors
+from pullback._core import Node, Tensor, errors, user_site
 from pullback._core.hooks import NodeHooks, RemovableHandle, register
 from pullback._ops import gradients
-from pullback._ops.export import function, method
+from pullback._ops.export import constant, function, method
+
+
+class Source(Node):
+    """A start of history that is no leaf: it has no `.grad`, and its tensor may be written."""
+
+    def _backward(self, gradients: tuple[Tensor | None, ...], needs: tuple[bool, ...]) -> list[Tensor | None]:
+        return []
+
+    def _release(self) -> bool:
+        return False
+
+
+def with_new_history(tensor: Tensor) -> Tensor:
+    """The memory and tangents of `tensor`, requiring grad from here on."""
+    source, start = Source(), constant(tensor)
+    source._connect([], 1, user_site())
+    source._attach(start, 0)
+    start._tangents = tensor._tangents
+    return start
 
 
 @method()

@@ -115,4 +115,13 @@ def repair(op: Primitive, args: tuple[Any, ...], result: Any) -> Any:
     return tuple(repaired) if isinstance(result, tuple) else repaired[0]
 
 
+def one_hot_seeds(output: Tensor, start: int, stop: int) -> Tensor:
+    """Stacked gradients that select the elements of `output` from `start` to `stop`, one each."""
+    chosen = wrap(np.eye(stop - start, output.numel(), start, bool)).view(stop - start, *output.shape)
+    seeds = chosen.to(output.dtype)
+    seeds._reach = reach = Reach()
+    reach.mask = chosen
+    return seeds
+
+
 links.nothing, links.repair = nothing, repair

@@ -1,9 +1,14 @@
-"""Computing gradients, and extending the set of differentiable functions."""
+"""Computing gradients, checking them, and extending the set of differentiable functions."""
+
+import importlib
+from typing import Any
 
 from pullback._core.modes import allow_stale_weights, enable_grad, inference_mode, no_grad, set_grad_enabled
 from pullback._ops.gradients import backward, grad
-from pullback.autograd import function
+from pullback.autograd import forward_ad, function, functional, grad_mode, graph
+from pullback.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from pullback.autograd.function import Function
+from pullback.autograd.gradcheck import gradcheck, gradgradcheck
 from pullback.autograd.variable import Variable
 
 __all__ = [
@@ -11,10 +16,24 @@ __all__ = [
     "Variable",
     "allow_stale_weights",
     "backward",
+    "detect_anomaly",
     "enable_grad",
+    "forward_ad",
     "function",
+    "functional",
     "grad",
+    "grad_mode",
+    "gradcheck",
+    "gradgradcheck",
+    "graph",
     "inference_mode",
     "no_grad",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "profiler":
+        return importlib.import_module(f"{__name__}.profiler")
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}': pullback does not provide it")

@@ -99,6 +99,8 @@ class Function(metaclass=FunctionMeta):
             outputs = _trace(ctx, args, edges, raw, sorted(levels))
         else:
             outputs = [_untraced(value, call) for value in raw]
+        if state.observer is not None:
+            state.observer.function(ctx, args, outputs)
         if not isinstance(returned, tuple):
             return outputs[0]
         return getattr(type(returned), "_make", tuple)(outputs)

@@ -3,9 +3,20 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
-from pullback._core import Tensor
+from pullback._core import Tensor, thread_state
+
+
+class _ExecutionEngine:
+    @staticmethod
+    def queue_callback(callback: Callable[[], object]) -> None:
+        """Call `callback` when the backward pass in progress has filled every `.grad`."""
+        callbacks = thread_state().callbacks
+        if callbacks is None:
+            raise RuntimeError("Final callbacks can only be installed during backward pass.")
+        callbacks.append(callback)
 
 
 class VariableMeta(type):
@@ -15,6 +26,8 @@ class VariableMeta(type):
 
 class Variable(metaclass=VariableMeta):
     """`Variable(tensor)` is a new leaf on the tensor's memory."""
+
+    _execution_engine = _ExecutionEngine()
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = False, volatile: bool = False) -> Any:
         if data is None:

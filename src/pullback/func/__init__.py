@@ -1,0 +1,19 @@
+"""Transforms of functions, which nest in any order."""
+
+from pullback.func._forward import jacfwd, jvp
+from pullback.func._modules import functional_call, stack_module_state
+from pullback.func._reverse import grad, grad_and_value, hessian, jacrev, vjp
+from pullback.func._vmap import vmap
+
+__all__ = [
+    "functional_call",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "stack_module_state",
+    "vjp",
+    "vmap",
+]

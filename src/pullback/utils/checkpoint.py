@@ -1,0 +1,252 @@
+"""Trading memory for time: a function's saved values are dropped, and computed again when backward needs them.
+
+The graph is recorded as usual, with a placeholder for each saved value. So `grad()`, higher orders and
+parameters that the function captures all work, and both of PyTorch's modes are this one mechanism.
+
+To run again as it ran first, the function gets back its random state and the old values of every tensor that it
+read. What it writes the second time is undone. A checksum of each saved value catches any other difference.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback import _kernels as kernels
+from pullback._core import Node, Primitive, Saved, Tensor, errors, memory, thread_state, user_site
+from pullback._core.modes import modes
+from pullback._core.native import newest_serial
+from pullback._core.observer import Observer
+from pullback._ops import forward_mode
+from pullback._ops.export import constant
+from pullback._ops.history import with_new_history
+from pullback.utils._pytree import tree_flatten
+
+__all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "noop_context_fn"]
+
+
+class CheckpointError(RuntimeError):
+    """The function did not compute the same values when it ran again."""
+
+
+class _HasEnough(BaseException):
+    """Ends a recomputation after the last saved value."""
+
+
+def _set_values(tensor: Tensor, values: memory.Array) -> None:
+    if not memory.same_bits(tensor._physical, values):
+        kernels.assign(tensor._writable_array(True), values)
+
+
+class _Surroundings(Observer):
+    """What a function read or changed of the world outside it, as that was before the call."""
+
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        self.newest_outside = newest_serial()
+        self.arguments = {id(each._physical) for each in arguments if isinstance(each, Tensor)}
+        self.values: dict[int, tuple[Tensor, Saved]] = {}  # by the id of an array, which the first item keeps alive
+        self.written: dict[int, Tensor] = {}
+        self.bindings: dict[int, tuple[Tensor, Tensor]] = {}
+        self.streams: dict[Any, tuple[Callable[[], Any], Callable[[Any], Any], Any]] = {}
+        self._note_stream(random, random.getstate, random.setstate)
+        if "numpy.random" in sys.modules:
+            self._note_stream(np.random, np.random.get_state, np.random.set_state)
+
+    def _note_stream(self, stream: Any, get: Callable[[], Any], put: Callable[[Any], Any]) -> None:
+        if stream not in self.streams:
+            self.streams[stream] = get, put, get()
+
+    def _note(self, value: Any) -> bool:
+        if not isinstance(value, Tensor) or value._storage.serial > self.newest_outside:
+            return False
+        key = id(value._physical)
+        if key not in self.values and key not in self.arguments:
+            self.values[key] = constant(value), Saved(constant(value), -1, False)
+        return key not in self.arguments
+
+    def op(self, primitive: Primitive, args: tuple[Any, ...], result: Any) -> None:
+        for arg in () if primitive.is_view else args:
+            self._note(arg)
+        super().op(primitive, args, result)
+
+    def escape(self, source: Tensor) -> None:
+        self._note(source)
+        super().escape(source)
+
+    def write(self, target: Tensor) -> None:
+        if self._note(target):
+            root = target if target._base is None else target._base
+            self.written[id(root)] = root
+        super().write(target)
+
+    def rebind(self, target: Tensor) -> None:
+        if target._storage.serial <= self.newest_outside:
+            self.bindings.setdefault(id(target), (target, constant(target)))
+        super().rebind(target)
+
+    def draw(self, generator: Any) -> None:
+        self._note_stream(generator, generator.get_state, generator.set_state)
+        super().draw(generator)
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        """Put everything back as the function found it, and on leaving, as it is now."""
+        with contextlib.ExitStack() as undo:
+            for get, put, state in self.streams.values():
+                undo.callback(put, get())
+                put(state)
+            for tensor, old in self.bindings.values():
+                undo.callback(setattr, tensor, "data", constant(tensor))
+                tensor.data = old
+            for root in self.written.values():
+                if not root.is_leaf:
+                    undo.callback(root._rebase, root._alias())
+            for live, saved in reversed(self.values.values()):  # where views overlap, the first reading counts
+                if saved.moved:
+                    undo.callback(_set_values, live, memory.snapshot(live._physical))
+                    _set_values(live, saved.unpack()._physical)
+            yield
+
+
+def _fingerprint(tensor: Tensor) -> tuple[Any, ...]:
+    array = tensor._physical
+    words = array.view(f"u{array.itemsize}")
+    return tensor.shape, tensor.dtype, int(kernels.sum(words, tuple(range(words.ndim)), False))
+
+
+class _Placeholder:
+    def __init__(self, segment: _Segment, tensor: Tensor) -> None:
+        self.segment, self.fingerprint = segment, _fingerprint(tensor)
+        self.value: Saved | None = None
+
+    def unpack(self) -> Tensor:
+        self.segment.move_on(self)
+        if self.value is None:
+            self.segment.recompute()
+        assert self.value is not None
+        return self.value.unpack()
+
+
+class _Segment:
+    """One checkpointed call."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Any, context: Any) -> None:
+        leaves, self.spec = tree_flatten(arguments)
+        self.function, self.context, self.site = function, context, user_site()
+        self.leaves = [
+            (Saved(each), each.requires_grad) if isinstance(each, Tensor) else (each, None) for each in leaves
+        ]
+        self.surroundings = _Surroundings(leaves)
+        self.placeholders: list[weakref.ref[_Placeholder]] = []
+        self.reader: weakref.ref[Node] | None = None
+        self.read: weakref.WeakSet[_Placeholder] = weakref.WeakSet()
+
+    def pack(self, tensor: Tensor) -> _Placeholder:
+        placeholder = _Placeholder(self, tensor)
+        self.placeholders.append(weakref.ref(placeholder))
+        return placeholder
+
+    def move_on(self, placeholder: _Placeholder) -> None:
+        """Drop what earlier nodes have read, which a retained graph would otherwise keep."""
+        node = thread_state().node
+        if node is not None and (self.reader is None or self.reader() is not node):
+            for each in self.read:
+                each.value = None
+            self.reader, self.read = weakref.ref(node), weakref.WeakSet()
+        self.read.add(placeholder)
+
+    def _arguments(self) -> Any:
+        values = []
+        for value, requires_grad in self.leaves:
+            if requires_grad is not None:
+                value = with_new_history(value.unpack()) if requires_grad else constant(value.unpack())
+            values.append(value)
+        return self.spec.unflatten(values)
+
+    def recompute(self) -> None:
+        waiting = iter(list(self.placeholders))
+        last = self.placeholders[-1]
+
+        def fill(tensor: Tensor) -> Saved:
+            reference, value = next(waiting, None), Saved(constant(tensor), -1, False)
+            if reference is not None and (placeholder := reference()) is not None:
+                if placeholder.fingerprint != _fingerprint(tensor):
+                    raise self._mismatch(
+                        f"a saved value of shape {list(placeholder.fingerprint[0])} came out different"
+                    )
+                placeholder.value = value
+            if reference is None or reference is last:
+                raise _HasEnough
+            return value
+
+        args, kwargs = self._arguments()
+        with modes(grad_enabled=True, inference=False, forward_enabled=True, observer=None, watch=None, in_rule=False):
+            try:
+                with self.surroundings.restored(), self.context, modes(saved_hooks=(fill, Saved.unpack)):
+                    self.function(*args, **kwargs)
+            except _HasEnough:
+                return
+        raise self._mismatch("it saved fewer values")
+
+    def _mismatch(self, what: str) -> CheckpointError:
+        return CheckpointError(
+            f"A checkpointed function did not repeat its forward pass: {what}."
+            + errors.place("it was checkpointed", self.site)
+            + "\nSomething that it reads has changed since: a module's mode, an attribute, a replaced weight, or a "
+            "requires_grad flag. Call backward before that changes, or pass the value as an argument."
+        )
+
+
+def noop_context_fn() -> tuple[Any, Any]:
+    return contextlib.nullcontext(), contextlib.nullcontext()
+
+
+def checkpoint(
+    function: Callable[..., Any],
+    *args: Any,
+    use_reentrant: bool | None = None,
+    preserve_rng_state: bool = True,
+    context_fn: Callable[[], tuple[Any, Any]] = noop_context_fn,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """`function(*args, **kwargs)`, keeping only its arguments for backward.
+
+    The gradient is always that of the forward pass that ran, so only `context_fn` among the options has an effect.
+    """
+    first, again = context_fn()
+    state = thread_state()
+    # The levels of vmap and of forward mode are closed by the time that backward could repeat the call.
+    if not state.recording or state.levels or forward_mode.open_levels:
+        with first:
+            return function(*args, **kwargs)
+    segment = _Segment(function, (args, kwargs), again)
+    with first, segment.surroundings, modes(saved_hooks=(segment.pack, _Placeholder.unpack)):
+        return function(*args, **kwargs)
+
+
+def checkpoint_sequential(
+    functions: Any, segments: int, input: Any, use_reentrant: bool | None = None, **options: Any
+) -> Any:
+    """Run `functions` in order, in `segments` parts, all but the last of them checkpointed."""
+    listed = list(functions)
+    if not 1 <= segments <= len(listed):
+        raise ValueError(f"cannot cut {len(listed)} functions into {segments} segments")
+
+    def run(part: list[Any], value: Any) -> Any:
+        for function in part:
+            value = function(value)
+        return value
+
+    size = len(listed) // segments
+    for start in range(0, size * (segments - 1), size):
+        input = checkpoint(run, listed[start : start + size], input, **options)
+    return run(listed[size * (segments - 1) :], input)
