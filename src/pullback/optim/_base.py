@@ -1,0 +1,154 @@
+"""What the built-in optimizers share: checks on options, and the loop over parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pullback import zeros_like
+from pullback._core import Tensor, thread_state, wrap
+from pullback._core.dtypes import float64, get_default_dtype
+from pullback.optim.optimizer import Optimizer, ParamsT
+
+Options = dict[str, Any]
+State = dict[str, Any]
+
+_LABELS = {"lr": "learning rate", "eps": "epsilon value"}
+_NON_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "momentum_decay", "rho")
+
+
+def check_range(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> None:
+    if isinstance(value, Tensor) and value.numel() != 1:
+        raise ValueError(f"Tensor {name} must be 1-element, but has shape {list(value.shape)}")
+    if not low <= value <= high:
+        raise ValueError(f"Invalid {_LABELS.get(name, name + ' value')}: {value}")
+
+
+def check_betas(betas: Any) -> None:
+    if len(betas) != 2:
+        raise ValueError(f"betas must be a pair, but got {betas}")
+    for index, beta in enumerate(betas):
+        if not 0.0 <= beta < 1.0:
+            raise ValueError(f"Invalid beta parameter at index {index}: {beta}")
+
+
+def scalar(value: float = 0.0) -> Tensor:
+    """A number in an optimizer's state, which PyTorch's format keeps as a tensor."""
+    return wrap(np.array(value, np.float64 if get_default_dtype() is float64 else np.float32))
+
+
+def advance(state: State) -> float:
+    """Count a step, and return its number."""
+    counter = state["step"]._writable_array()
+    counter[()] = step = counter.item() + 1
+    return step
+
+
+def _operand(option: Any, differentiable: bool) -> Any:
+    if isinstance(option, Tensor):
+        return option.reshape(()) if differentiable else option.item()
+    return tuple(_operand(each, differentiable) for each in option) if type(option) in (tuple, list) else option
+
+
+class PerParameterOptimizer(Optimizer):
+    """An optimizer that updates each parameter from its own gradient and state.
+
+    Updates are written in tensor ops, so `differentiable=True` only has to leave recording on. The options
+    `foreach`, `fused` and `capturable` choose between implementations in PyTorch, and have no effect here.
+    """
+
+    # State that starts as zeros in the shape of the parameter.
+    _buffers: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, params: ParamsT, **defaults: Any) -> None:
+        for name in _NON_NEGATIVE:
+            if name in defaults and not isinstance(defaults[name], (tuple, list)):
+                check_range(name, defaults[name])
+        if "betas" in defaults:
+            check_betas(defaults["betas"])
+        super().__init__(params, defaults)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Also bring up to date what older versions of PyTorch saved."""
+        super().__setstate__(state)
+        for group in self.param_groups:
+            for option, default in self.defaults.items():
+                group.setdefault(option, default)
+            for param in group["params"]:
+                own = self.state.get(param, {})
+                for key in ("step", "mu_product", "eta", "mu"):
+                    if isinstance(own.get(key), (int, float)):
+                        own[key] = scalar(own[key])
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        thread, loss = thread_state(), None
+        previous = thread.grad_enabled
+        try:
+            if closure is not None:
+                thread.grad_enabled = True
+                loss = closure()
+            for group in self.param_groups:
+                thread.grad_enabled = bool(group.get("differentiable"))
+                self._step_group(group)
+        finally:
+            thread.grad_enabled = previous
+        return loss
+
+    def _step_group(self, group: Options) -> None:
+        differentiable = bool(group.get("differentiable"))
+        options = {key: _operand(value, differentiable) for key, value in group.items() if key != "params"}
+        for param in group["params"]:
+            if (grad := param.grad) is not None:
+                state = self.state[param]
+                if not state:
+                    state.update(self._initial_state(param, options))
+                self._update(param, -grad if options.get("maximize") else grad, state, options)
+
+    def _initial_state(self, param: Tensor, options: Options) -> State:
+        return {"step": scalar()} | {name: zeros_like(param) for name in self._buffers}
+
+    def _update(self, param: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        raise NotImplementedError
+
+    def _unfit_state(self, param: Tensor) -> RuntimeError:
+        shapes = {key: list(value.shape) for key, value in self.state[param].items() if isinstance(value, Tensor)}
+        return RuntimeError(
+            f"{type(self).__name__}.step: a parameter of shape {list(param.shape)} does not fit its state {shapes}. "
+            "Was the state saved for another model, or the parameter resized?"
+        )
+
+
+def is_on(option: Any) -> bool:
+    """Whether a term scaled by `option` is needed. A tensor that is zero may still want its gradient."""
+    return isinstance(option, Tensor) or option != 0
+
+
+def decayed(param: Tensor, grad: Tensor, options: Options) -> Tensor:
+    """Apply weight decay: to `param` if it is decoupled, and otherwise to the gradient, which is returned."""
+    decay = options["weight_decay"]
+    if not is_on(decay):
+        return grad
+    if options.get("decoupled_weight_decay"):
+        param.mul_(1 - options["lr"] * decay)
+        return grad
+    return grad + decay * param
+
+
+def average_square(average: Tensor, value: Tensor, keep: Any) -> Tensor:
+    """Move `average` towards `value` squared, in place."""
+    if isinstance(keep, Tensor):
+        return average.lerp_(value * value, 1 - keep)
+    return average.mul_(keep).addcmul_(value, value, value=1 - keep)
+
+
+def descend(param: Tensor, rate: Any, direction: Tensor, denominator: Tensor | None = None) -> None:
+    """param -= rate * direction / denominator, in one pass unless the rate is being differentiated."""
+    if isinstance(rate, Tensor):
+        direction, rate = rate * direction, 1
+    if denominator is None:
+        param.add_(direction, alpha=-rate)
+    else:
+        param.addcdiv_(direction, denominator, value=-rate)

@@ -1,0 +1,89 @@
+"""Adam (Kingma and Ba, 2015), and its AMSGrad variant."""
+
+from __future__ import annotations
+
+from pullback import _kernels as kernels
+from pullback import zeros_like
+from pullback._core import Tensor
+from pullback.optim._base import Options, PerParameterOptimizer, State, advance, average_square, decayed, descend
+from pullback.optim.optimizer import ParamsT
+
+
+class Adam(PerParameterOptimizer):
+    _buffers = ("exp_avg", "exp_avg_sq")
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            betas=tuple(betas),
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            maximize=maximize,
+            foreach=foreach,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )
+
+    def _initial_state(self, param: Tensor, options: Options) -> State:
+        state = super()._initial_state(param, options)
+        return state | {"max_exp_avg_sq": zeros_like(param)} if options["amsgrad"] else state
+
+    def _step_group(self, group: Options) -> None:
+        if group["differentiable"]:
+            return super()._step_group(group)
+        lr, eps, decay = float(group["lr"]), float(group["eps"]), float(group["weight_decay"])
+        beta1, beta2 = map(float, group["betas"])
+        amsgrad, decoupled, maximize = group["amsgrad"], bool(group["decoupled_weight_decay"]), bool(group["maximize"])
+        states, adam = self.state, kernels.adam
+        for param in group["params"]:
+            if (grad := param.grad) is None:
+                continue
+            state = states[param]
+            if not state:
+                state.update(self._initial_state(param, group))
+            try:
+                adam(
+                    param._writable_array(),
+                    grad._array,
+                    state["exp_avg"]._writable_array(),
+                    state["exp_avg_sq"]._writable_array(),
+                    state["max_exp_avg_sq"]._writable_array() if amsgrad else None,
+                    advance(state),
+                    lr,
+                    beta1,
+                    beta2,
+                    eps,
+                    decay,
+                    decoupled,
+                    maximize,
+                )
+            except ValueError:
+                raise self._unfit_state(param) from None
+
+    def _update(self, param: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        step, (beta1, beta2) = advance(state), options["betas"]
+        grad = decayed(param, grad, options)
+        mean = state["exp_avg"].lerp_(grad, 1 - beta1)
+        square = average_square(state["exp_avg_sq"], grad, beta2)
+        if options["amsgrad"]:
+            square = state["max_exp_avg_sq"].copy_(state["max_exp_avg_sq"].maximum(square))
+        descend(param, options["lr"] / (1 - beta1**step), mean, (square / (1 - beta2**step)).sqrt() + options["eps"])
