@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from pullback._core import Tensor
+from pullback._core import Tensor, dtypes
 
 Shape = tuple[int, ...]
 Dims = int | Sequence[int] | None
@@ -83,6 +83,16 @@ def number(value: Any, what: str) -> Number:
 def require_floating(name: str, tensor: Tensor) -> None:
     if not tensor.is_floating_point():
         raise RuntimeError(f"{name}(): expected a floating point tensor, but got {tensor.dtype}")
+
+
+def as_floating(tensor: Tensor) -> Tensor:
+    return tensor if tensor.is_floating_point() else tensor.to(dtypes.get_default_dtype())
+
+
+def require_same_dtype(name: str, first: Tensor, *others: Tensor) -> None:
+    for other in others:
+        if other.dtype is not first.dtype:
+            raise RuntimeError(f"{name}(): expected operands of one dtype, but got {first.dtype} and {other.dtype}")
 
 
 def broadcast_shapes(*shapes: Any) -> Shape:

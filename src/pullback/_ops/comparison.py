@@ -24,19 +24,19 @@ for _name, _aliases in {
 Tensor.__hash__ = object.__hash__  # type: ignore[method-assign]
 
 
-def _by_name(name: str) -> Any:
+def by_name(name: str) -> Any:
     return lambda xp, *operands: getattr(xp, name)(*operands)
 
 
 for _name in ("and", "or", "xor"):
-    binary(pointwise(f"logical_{_name}", "self other", _by_name(f"logical_{_name}")))
-    operator(_name, binary(pointwise(f"bitwise_{_name}", "self other", _by_name(f"bitwise_{_name}"))))
-operator("lshift", binary(pointwise("bitwise_left_shift", "self other", _by_name("left_shift"))))
-operator("rshift", binary(pointwise("bitwise_right_shift", "self other", _by_name("right_shift"))))
-unary(pointwise("logical_not", "self", _by_name("logical_not")))
-Tensor.__invert__ = unary(pointwise("bitwise_not", "self", _by_name("invert")))  # type: ignore[method-assign]
+    binary(pointwise(f"logical_{_name}", "self other", by_name(f"logical_{_name}")))
+    operator(_name, binary(pointwise(f"bitwise_{_name}", "self other", by_name(f"bitwise_{_name}"))))
+operator("lshift", binary(pointwise("bitwise_left_shift", "self other", by_name("left_shift"))))
+operator("rshift", binary(pointwise("bitwise_right_shift", "self other", by_name("right_shift"))))
+unary(pointwise("logical_not", "self", by_name("logical_not")))
+Tensor.__invert__ = unary(pointwise("bitwise_not", "self", by_name("invert")))  # type: ignore[method-assign]
 for _name in ("isnan", "isinf", "isfinite"):
-    unary(pointwise(_name, "self", _by_name(_name)), in_place=False)
+    unary(pointwise(_name, "self", by_name(_name)), in_place=False)
 
 
 def selected(g: Tensor, mask: Tensor) -> Tensor:

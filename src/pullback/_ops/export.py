@@ -34,8 +34,8 @@ def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
-def lenient(function: F) -> F:
-    """`function`, also taking `out=` and NumPy's `axis=` and `keepdims=`."""
+def lenient(function: F, spellings: dict[str, str] = _NUMPY_SPELLINGS) -> F:
+    """`function`, also taking `out=` and other spellings of its keywords, such as NumPy's `axis=` and `keepdims=`."""
     name, parameters = function.__name__, _parameters(function)
 
     @functools.wraps(function)
@@ -43,7 +43,7 @@ def lenient(function: F) -> F:
         out = None
         if kwargs:
             out = None if "out" in parameters else kwargs.pop("out", None)
-            for theirs, ours in _NUMPY_SPELLINGS.items():
+            for theirs, ours in spellings.items():
                 if theirs in kwargs and ours in parameters and ours not in kwargs:
                     kwargs[ours] = kwargs.pop(theirs)
         try:
@@ -55,6 +55,14 @@ def lenient(function: F) -> F:
         return result if out is None else write_out(name, result, out)
 
     return call  # type: ignore[return-value]
+
+
+def republish(op: F, module: str, name: str | None, spellings: dict[str, str]) -> F:
+    """`op` as a function of a submodule."""
+    published = lenient(op, _NUMPY_SPELLINGS | spellings)
+    published.__name__ = published.__qualname__ = name or op.__name__
+    published.__module__ = module
+    return published
 
 
 def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

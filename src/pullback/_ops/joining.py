@@ -40,7 +40,7 @@ _cat: Primitive = primitive(
 )
 
 
-def _tensor_list(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+def tensor_list(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if not isinstance(tensors, (tuple, list)):
         raise TypeError(f"{name}(): argument 'tensors' must be tuple of Tensors, not {type(tensors).__name__}")
     if not tensors:
@@ -53,7 +53,7 @@ def _tensor_list(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 
 @function("concat", "concatenate")
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    first = next((tensor for tensor in _tensor_list("cat", tensors) if tensor.shape != (0,)), None)
+    first = next((tensor for tensor in tensor_list("cat", tensors) if tensor.shape != (0,)), None)
     if first is None:
         return _cat(0, *tensors)
     if not first.ndim:
@@ -67,7 +67,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 @function()
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    shape = _tensor_list("stack", tensors)[0].shape
+    shape = tensor_list("stack", tensors)[0].shape
     for position, tensor in enumerate(tensors):
         if tensor.shape != shape:
             raise RuntimeError(

@@ -118,7 +118,7 @@ _amax = reduction("amax", kernels.amax, _share_among_extremes)
 _amin = reduction("amin", kernels.amin, _share_among_extremes)
 
 
-def _filled_axes(name: str, input: Tensor, dim: Dims) -> Shape:
+def filled_axes(name: str, input: Tensor, dim: Dims) -> Shape:
     axes = axes_of(dim, input.ndim)
     if not count_of(input, axes):
         kind = RuntimeError if dim is None or dim == () else IndexError
@@ -128,12 +128,12 @@ def _filled_axes(name: str, input: Tensor, dim: Dims) -> Shape:
 
 @export()
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return _amax(input, _filled_axes("amax", input, dim), keepdim)
+    return _amax(input, filled_axes("amax", input, dim), keepdim)
 
 
 @export()
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return _amin(input, _filled_axes("amin", input, dim), keepdim)
+    return _amin(input, filled_axes("amin", input, dim), keepdim)
 
 
 def _position_of(name: str) -> Any:
@@ -143,9 +143,9 @@ def _position_of(name: str) -> Any:
         if dim is None or not input.ndim:
             axis_of(dim or 0, input.ndim)
             flat = input.reshape(-1)
-            found = op(flat, _filled_axes(name, flat, 0), False)
+            found = op(flat, filled_axes(name, flat, 0), False)
             return found.view((1,) * input.ndim) if keepdim else found
-        return op(input, _filled_axes(name, input, axis_of(dim, input.ndim)), keepdim)
+        return op(input, filled_axes(name, input, axis_of(dim, input.ndim)), keepdim)
 
     return export(name=name)(find)
 
@@ -158,7 +158,7 @@ def _extreme(name: str, overall: Any, position: Any, pairwise: Any) -> Any:
         if other is not None or isinstance(dim, Tensor):
             return pairwise(input, dim if other is None else other)
         if dim is None:
-            return overall(input, _filled_axes(name, input, None), False)
+            return overall(input, filled_axes(name, input, None), False)
         indices = position(input, dim, True)
         values = input.gather(dim, indices)
         if keepdim or not input.ndim:
@@ -185,7 +185,7 @@ all, any = _quantifier("all"), _quantifier("any")
 
 # x / |x|, taken as zero at the origin: the smallest subgradient of a norm. Its own derivatives are those of the
 # plain quotient. They are infinite there, and a finite stand-in would give |x| ** 2 a Hessian of zero.
-_direction = floating(
+direction = floating(
     "direction",
     "self length",
     lambda xp, x, length: kernels.keep(kernels.div(x, length), length != 0),
@@ -199,11 +199,11 @@ def _euclidean_kernel(xp: Any, x: Any, axes: Shape, keepdim: bool) -> Any:
 
 
 def _euclidean_slope(g: Tensor, self: Tensor, result: Tensor, axes: Shape) -> Tensor:
-    return restored(g, self.shape, axes) * _direction(self, restored(result, self.shape, axes))
+    return restored(g, self.shape, axes) * direction(self, restored(result, self.shape, axes))
 
 
 def _p_norm_slope(g: Tensor, self: Tensor, result: Tensor, axes: Shape, p: float) -> Tensor:
-    ratio = _direction(self, restored(result, self.shape, axes))
+    ratio = direction(self, restored(result, self.shape, axes))
     slope = ratio.sign() * ratio.abs() ** (p - 1)
     return restored(g, self.shape, axes) * (slope if p > 1 else slope.masked_fill(self == 0, 0))
 
@@ -232,7 +232,7 @@ def vector_norm(
     if ord in (0, 1):
         return summed(values.abs() if ord else values.sign().abs().where(~values.isnan(), 1), axes, keepdim)
     if math.isinf(ord):
-        return (_amax if ord > 0 else _amin)(values.abs(), _filled_axes("norm", x, dim), keepdim)
+        return (_amax if ord > 0 else _amin)(values.abs(), filled_axes("norm", x, dim), keepdim)
     return _p_norm(values, axes, keepdim, float(ord))
 
 

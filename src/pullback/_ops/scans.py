@@ -20,7 +20,7 @@ def _running(name: str) -> Kernel:
     return Kernel(name, accumulate, widen=True)
 
 
-def _delayed(x: Tensor, axis: int, first: float) -> Tensor:
+def delayed(x: Tensor, axis: int, first: float) -> Tensor:
     """`x` moved one step along `axis`, with `first` in the place that opens."""
     if not x.shape[axis]:
         return x
@@ -35,20 +35,20 @@ def _recur(xp: Any, terms: Any, factors: Any, axis: int) -> Any:
     return result
 
 
-def _recur_backwards(g: Tensor, factors: Tensor, axis: int) -> Tensor:
+def recur_backwards(g: Tensor, factors: Tensor, axis: int) -> Tensor:
     """s[i] = g[i] + factors[i + 1] * s[i + 1]"""
-    return _recurrence(g.flip(axis), _delayed(factors.flip(axis), axis, 1), axis).flip(axis)
+    return recurrence(g.flip(axis), delayed(factors.flip(axis), axis, 1), axis).flip(axis)
 
 
 # y[i] = terms[i] + factors[i] * y[i - 1]. Its derivatives are recurrences of the same form.
-_recurrence: Primitive = primitive(
+recurrence: Primitive = primitive(
     "recurrence",
     "terms factors axis",
     _recur,
-    [_recur_backwards, lambda g, factors, result, axis: _recur_backwards(g, factors, axis) * _delayed(result, axis, 0)],
+    [recur_backwards, lambda g, factors, result, axis: recur_backwards(g, factors, axis) * delayed(result, axis, 0)],
     linear="terms",
     scales=True,
-    batch=lambda terms, factors, axis: _recurrence(terms, factors, axis + 1),
+    batch=lambda terms, factors, axis: recurrence(terms, factors, axis + 1),
 )
 _cumsum: Primitive = linear_map(
     "cumsum",
@@ -61,7 +61,7 @@ _cumprod: Primitive = primitive(
     "cumprod",
     "self axis",
     _running("cumprod"),
-    [lambda g, self, result, axis: _recur_backwards(g, self, axis) * _delayed(result, axis, 1)],
+    [lambda g, self, result, axis: recur_backwards(g, self, axis) * delayed(result, axis, 1)],
     batch=lambda x, axis: _cumprod(x, axis + 1),
 )
 
@@ -86,8 +86,8 @@ def _product_of_the_others(g: Tensor, self: Tensor, axes: Shape) -> Tensor:
     front = tuple(range(len(axes)))
     moved = self.movedim(axes, front)
     factors = moved.reshape(count_of(self, axes), *moved.shape[len(axes) :])
-    before = _delayed(_cumprod(factors, 0), 0, 1)
-    after = _delayed(_cumprod(factors.flip(0), 0), 0, 1).flip(0)
+    before = delayed(_cumprod(factors, 0), 0, 1)
+    after = delayed(_cumprod(factors.flip(0), 0), 0, 1).flip(0)
     return restored(g, self.shape, axes) * (before * after).reshape(moved.shape).movedim(front, axes)
 
 

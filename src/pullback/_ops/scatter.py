@@ -26,7 +26,7 @@ def checked_index(name: str, index: Tensor, length: int, error: type[Exception] 
     return index
 
 
-def _with_axis(tensor: Tensor) -> Tensor:
+def with_axis(tensor: Tensor) -> Tensor:
     return tensor if tensor.ndim else tensor.view(1)
 
 
@@ -48,23 +48,23 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
         raise NotImplementedError("gather(): pullback has no sparse gradients")
     if not index.numel() and index.ndim != input.ndim:
         return input.new_zeros(index.shape)
-    source = _with_axis(input)
-    gathered = take(source, 0, *coordinates("gather", source, dim, _with_axis(index)))
+    source = with_axis(input)
+    gathered = take(source, 0, *coordinates("gather", source, dim, with_axis(index)))
     return gathered if index.ndim else gathered.view(())
 
 
 def _scatter(name: str, op: Any, input: Tensor, dim: int, index: Tensor, src: Any) -> Tensor:
     if not index.numel():
         return input
-    index = _with_axis(index)
+    index = with_axis(index)
     if isinstance(src, Tensor):
-        src = _with_axis(src)
+        src = with_axis(src)
         if src.ndim != index.ndim or any(n > size for n, size in zip(index.shape, src.shape)):
             raise RuntimeError(f"{name}(): the index {list(index.shape)} must fit inside src {list(src.shape)}")
         src = src if src.shape == index.shape else src[tuple(map(slice, index.shape))]
     else:
         src = fill_value(name, src, input.dtype)
-    target = _with_axis(input)
+    target = with_axis(input)
     op.in_place(target, src, 0, *coordinates(name, target, dim, index))
     return input
 
@@ -99,24 +99,24 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return scatter_add_(batched_like(input, index, src), dim, index, src)
 
 
-def _along(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
+def slices_along(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
     if index.ndim > 1:
         raise IndexError(f"{name}(): Index is supposed to be a vector, but has shape {list(index.shape)}")
-    target = _with_axis(input)
+    target = with_axis(input)
     axis = axis_of(dim, target.ndim)
-    return target, axis, checked_index(name, _with_axis(index), target.shape[axis], IndexError)
+    return target, axis, checked_index(name, with_axis(index), target.shape[axis], IndexError)
 
 
 @export()
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    taken = take(*_along("index_select", input, dim, index))
+    taken = take(*slices_along("index_select", input, dim, index))
     return taken if input.ndim else taken.view(())
 
 
 def _write_slices(name: str, op: Any, input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    target, axis, index = _along(name, input, dim, index)
+    target, axis, index = slices_along(name, input, dim, index)
     expected = (*target.shape[:axis], len(index), *target.shape[axis + 1 :])
-    if _with_axis(source).shape != expected:
+    if with_axis(source).shape != expected:
         raise RuntimeError(f"{name}(): the source must have shape {list(expected)}, but has {list(source.shape)}")
     op.in_place(target, source, axis, index)
     return input
@@ -145,8 +145,8 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
 
 @method()
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
-    length = _with_axis(input).shape[axis_of(dim, input.ndim)]
-    target, axis, index = _along("index_fill", input, dim, index.where(index >= 0, index + length))
+    length = with_axis(input).shape[axis_of(dim, input.ndim)]
+    target, axis, index = slices_along("index_fill", input, dim, index.where(index >= 0, index + length))
     put.in_place(target, fill_value("index_fill", value, input.dtype), axis, index)
     return input
 

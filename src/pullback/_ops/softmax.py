@@ -8,7 +8,7 @@ from typing import Any
 from pullback import _kernels as kernels
 from pullback._core import Primitive, Tensor, dtypes
 from pullback._core.define import primitive
-from pullback._ops.arguments import Dims, Shape, axes_of, require_floating
+from pullback._ops.arguments import Dims, Shape, as_floating, axes_of, require_floating
 from pullback._ops.export import constant, export
 from pullback._ops.reductions import reduction, restored, summed
 from pullback._ops.scans import along
@@ -98,5 +98,4 @@ _logsumexp = reduction(
 
 @export()
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
-    values = input if input.is_floating_point() else input.to(dtypes.get_default_dtype())
-    return _logsumexp(values, axes_of(dim, input.ndim), keepdim)
+    return _logsumexp(as_floating(input), axes_of(dim, input.ndim), keepdim)

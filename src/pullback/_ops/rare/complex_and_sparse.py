@@ -1,0 +1,44 @@
+"""The names of what pullback lacks, so that using one gives the reason."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from pullback._core import Tensor
+from pullback._ops.export import attribute, export, function, method
+
+
+def refusal(name: str, kind: str, advice: str = "") -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"{name} needs {kind} tensors, which pullback does not have{advice}")
+
+    refuse.__name__ = name
+    return refuse
+
+
+for _publish, _kind, _names in (
+    (function, "complex", "complex polar view_as_complex view_as_real"),
+    (export, "complex", "istft"),
+    (method, "complex", "cfloat cdouble chalf"),
+    (function, "sparse", "sparse_coo_tensor sparse_csr_tensor sparse_csc_tensor"),
+    (method, "sparse", "to_sparse to_sparse_coo to_sparse_csr to_sparse_csc coalesce sparse_mask"),
+):
+    for _name in _names.split():
+        _publish()(refusal(_name, _kind))
+
+
+@function()
+@attribute()
+def imag(input: Tensor) -> NoReturn:
+    raise RuntimeError("imag is not implemented for tensors with non-complex dtypes.")
+
+
+@function()
+def real(input: Tensor) -> Tensor:
+    return input.real
+
+
+@method()
+def to_dense(input: Tensor) -> Tensor:
+    return input

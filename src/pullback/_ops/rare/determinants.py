@@ -1,0 +1,110 @@
+"""Determinants, with derivatives of every order at singular matrices too."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pullback._core import Primitive, Tensor
+from pullback._core.memory import Array
+from pullback._ops.export import export
+from pullback._ops.rare.matrices import finite_part, matrix_op, require_matrices
+from pullback._ops.rare.solving import inv_ex
+
+
+def _products_without(values: Array, count: int) -> Array:
+    """For each `count` distinct places, the product of the values elsewhere; zero where a place repeats."""
+    n = values.shape[-1]
+    places = np.indices((n,) * count, sparse=True)
+
+    def elsewhere(terms: Array) -> Array:
+        return terms.sum(-1)[(..., *[None] * count)] - sum(terms[..., place] for place in places)
+
+    distinct = functools.reduce(np.logical_and, [i != j for i, j in itertools.combinations(places, 2)], np.True_)
+    logs = elsewhere(np.log(np.where(values == 0, 1, values)))
+    return np.where(distinct & (elsewhere(values == 0) == 0), np.exp(logs), 0)
+
+
+def _at_diagonal(values: Array, directions: list[Array]) -> Array:
+    """`_cofactors` at the diagonal matrix of `values`, by Leibniz's sum over the rows that the directions replace."""
+    count = len(directions) + 1
+    rest, total = _products_without(values, count), np.zeros(())
+    for columns in itertools.permutations(range(count)):
+        sign = (-1) ** sum(a > b for a, b in itertools.combinations(columns, 2))
+        operands: list[Any] = [rest, [..., *range(count)]]
+        for row, direction in enumerate(directions, 1):
+            operands += [direction, [..., row, columns[row]]]
+        term = np.einsum(*operands, [..., *sorted({0, columns[0]})])
+        total = total + sign * (term if columns[0] else term[..., None] * np.eye(values.shape[-1]))
+    return total
+
+
+def _power_of_two(x: Array) -> Array:
+    return np.ldexp(1.0, np.frexp(x)[1])
+
+
+def _cofactor_kernel(matrices: Array, *directions: Array) -> Array:
+    A, poison = finite_part(matrices.astype(np.float64))
+    if not directions and (determinant := np.linalg.det(A)).all():
+        quick = determinant[..., None, None] * np.linalg.inv(A).mT
+        if np.isfinite(quick).all():
+            return quick.astype(matrices.dtype)
+    # A = rows * (U S Vh) * columns. Scaling first keeps small entries from drowning beside large ones.
+    rows = _power_of_two(abs(A).max(-1, keepdims=True, initial=0))
+    columns = _power_of_two(abs(A / rows).max(-2, keepdims=True, initial=0))
+    scales = rows * columns
+    U, S, Vh = np.linalg.svd(A / scales)
+    inner = _at_diagonal(S, [U.mT @ (E / scales) @ Vh.mT for E in directions])
+    volume = np.sign(np.linalg.det(U @ Vh))[..., None, None] * np.exp2(
+        np.log2(rows * columns.mT).sum(-2, keepdims=True)
+    )
+    return (U @ inner @ Vh * (volume * poison / scales)).astype(matrices.dtype)
+
+
+def _along_others(g: Tensor, A: Tensor, directions: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(_cofactors(A, *directions[:i], g, *directions[i + 1 :]) for i in range(len(directions)))
+
+
+# The gradient of the derivative of det(A) along each of the directions. It is symmetric in them and in `g`.
+_cofactors: Primitive = matrix_op(
+    "cofactors",
+    "A *directions",
+    _cofactor_kernel,
+    lambda g, A, directions: _cofactors(A, *directions, g),
+    _along_others,
+)
+_det = matrix_op("det", "A", np.linalg.det, lambda g, A: g[..., None, None] * _cofactors(A))
+_slogdet = matrix_op(
+    "slogdet",
+    "A",
+    lambda A: tuple(np.linalg.slogdet(A))[::-1],
+    lambda g, A: g[..., None, None] * inv_ex(A).inverse.mT,
+    extras="sign",
+)
+
+
+class Slogdet(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+@export()
+def det(input: Tensor) -> Tensor:
+    require_matrices("det", input, square=True)
+    return _det(input)
+
+
+@export()
+def slogdet(input: Tensor) -> Slogdet:
+    require_matrices("slogdet", input, square=True)
+    return Slogdet(*_slogdet(input)[::-1])
+
+
+@export()
+def logdet(input: Tensor) -> Tensor:
+    sign, size = slogdet(input)
+    return size.masked_fill(sign < 0, math.nan)
