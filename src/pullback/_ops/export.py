@@ -70,6 +70,7 @@ def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return input._overwrite(function(input, *args, **kwargs))
 
     update.__name__ = update.__qualname__ = function.__name__ + "_"
+    update.__module__ = "pullback"
     update.__doc__ = f"In-place `{function.__name__}`."
     return update
 
@@ -77,7 +78,7 @@ def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def export(
     *aliases: str, name: str | None = None, function: bool = True, method: bool = True, in_place: bool = False
 ) -> Callable[[F], F]:
-    """Publish under the function's own name, or `name`, and each alias. `in_place` adds the method `name_`."""
+    """Publish under the function's own name, or `name`, and each alias. `in_place` adds `name_`."""
 
     def publish(op: F) -> F:
         op.__name__ = op.__qualname__ = name or op.__name__
@@ -91,7 +92,9 @@ def export(
             if method:
                 setattr(Tensor, each, as_method)
             if in_place:
-                setattr(Tensor, each + "_", _in_place(as_method))
+                setattr(Tensor, each + "_", update := _in_place(as_method))
+                if function:
+                    PUBLIC[each + "_"] = update
         if function:
             wrapped.__module__ = "pullback"  # where pickle finds it
         return op

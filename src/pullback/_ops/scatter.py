@@ -53,17 +53,19 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     return gathered if index.ndim else gathered.view(())
 
 
+def covered_part(name: str, src: Tensor, index: Tensor) -> Tensor:
+    """The leading part of `src` that has the shape of `index`."""
+    src = with_axis(src)
+    if src.ndim != index.ndim or any(n > size for n, size in zip(index.shape, src.shape)):
+        raise RuntimeError(f"{name}(): the index {list(index.shape)} must fit inside src {list(src.shape)}")
+    return src if src.shape == index.shape else src[tuple(map(slice, index.shape))]
+
+
 def _scatter(name: str, op: Any, input: Tensor, dim: int, index: Tensor, src: Any) -> Tensor:
     if not index.numel():
         return input
     index = with_axis(index)
-    if isinstance(src, Tensor):
-        src = with_axis(src)
-        if src.ndim != index.ndim or any(n > size for n, size in zip(index.shape, src.shape)):
-            raise RuntimeError(f"{name}(): the index {list(index.shape)} must fit inside src {list(src.shape)}")
-        src = src if src.shape == index.shape else src[tuple(map(slice, index.shape))]
-    else:
-        src = fill_value(name, src, input.dtype)
+    src = covered_part(name, src, index) if isinstance(src, Tensor) else fill_value(name, src, input.dtype)
     target = with_axis(input)
     op.in_place(target, src, 0, *coordinates(name, target, dim, index))
     return input

@@ -34,9 +34,8 @@ _pinv = matrix_op("pinv", "A kept", _pinv_kernel, _pinv_slope)
 def _spectrum(name: str, A: Tensor, atol: Any, rtol: Any, hermitian: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The matrix that is meant, its singular values, and which of them count."""
     require_matrices(name, A, square=hermitian)
-    if hermitian:  # the lower triangle gives the values, and as in PyTorch the gradient treats both alike
-        fixed = constant(A)
-        A = A + (fixed.tril(-1).mT - fixed.triu(1))
+    if hermitian:
+        A = A.tril() + A.tril(-1).mT
     absolute = constant(as_tensor(0.0 if atol is None else atol, dtypes.float64)).unsqueeze(-1)
     default = absolute.new_tensor(_rounding(A)).where(absolute <= 0, 0)
     relative = default if rtol is None else constant(as_tensor(rtol, dtypes.float64)).unsqueeze(-1)

@@ -1,0 +1,141 @@
+"""Moments, covariances, distances, and reductions that skip NaNs."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from pullback._core import Tensor, dtypes
+from pullback._core.define import floating
+from pullback._ops.arguments import Dims, as_floating, axis_of, require_floating, require_same_dtype
+from pullback._ops.export import constant, export, function
+from pullback._ops.reductions import direction, std, var, vector_norm
+
+
+def _with_mean(name: str, spread: Any) -> None:
+    def moments(
+        input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: Any = None
+    ) -> tuple[Tensor, Tensor]:
+        deviation = spread(input, dim, unbiased, keepdim, correction=correction)
+        return deviation, input.mean(None if isinstance(dim, bool) else dim, keepdim)
+
+    function(name=name)(moments)
+
+
+_with_mean("var_mean", var)
+_with_mean("std_mean", std)
+
+
+class MinAndMax(NamedTuple):
+    min: Tensor
+    max: Tensor
+
+
+@export()
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
+    return MinAndMax(input.amin(dim, keepdim), input.amax(dim, keepdim))
+
+
+@export()
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
+
+
+@export()
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    require_floating("nanmean", input)
+    total = nansum(input, dim, keepdim, dtype=dtype or dtypes.promote_types(input.dtype, dtypes.float32))
+    return (total / (~input.isnan()).sum(dim, keepdim)).to(dtype or input.dtype)
+
+
+def _checked_weights(name: str, weights: Tensor | None, count: int, are_floats: bool) -> Tensor | int:
+    if weights is None:
+        return 1
+    if weights.ndim > 1 or weights.numel() != count or weights.is_floating_point() != are_floats:
+        raise RuntimeError(
+            f"cov(): expected {name} to be a vector of {count} {'floats' if are_floats else 'integers'}, but got "
+            f"{weights.dtype} {list(weights.shape)}"
+        )
+    if (weights._physical < 0).any():
+        raise RuntimeError(f"cov(): {name} cannot be negative")
+    return weights
+
+
+@export()
+def cov(
+    input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
+) -> Tensor:
+    if input.ndim > 2 or input.dtype is dtypes.bool:
+        raise RuntimeError(f"cov(): expected a matrix or vector of numbers, but got {input.dtype} {list(input.shape)}")
+    rows = as_floating(input if input.ndim == 2 else input.reshape(1, input.numel()))
+    count = rows.shape[1]
+    repeats = _checked_weights("fweights", fweights, count, False)
+    reliability = _checked_weights("aweights", aweights, count, True)
+    weights = (rows.new_ones(count) * repeats * reliability).to(rows.dtype)
+    total = weights.sum()
+    if count and (total._physical == 0).any():
+        raise RuntimeError("cov(): weights sum to zero, can't be normalized")
+    centred = rows - (rows * weights).sum(1, True) / total
+    freedom = total - (correction if aweights is None else correction * (weights * aweights).sum() / total)
+    return (centred * weights @ centred.t() / freedom.clamp_min(0)).squeeze()
+
+
+@export()
+def corrcoef(input: Tensor) -> Tensor:
+    covariance = cov(input)
+    if not covariance.ndim:
+        return covariance / covariance
+    deviation = covariance.diagonal().sqrt()
+    ratio = covariance / deviation / deviation.unsqueeze(1)
+    return ratio + (constant(ratio).clamp(-1, 1) - constant(ratio))  # only rounding can leave the range
+
+
+@export()
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    return vector_norm(input - other, p)
+
+
+_COMPUTE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
+_MOST_DIFFERENCES = 2**22  # beyond this many, Euclidean distances come from a product, which needs far less memory
+
+
+# The root of a sum of squares, with the slope of a norm at the origin.
+_length = floating(
+    "length",
+    "self",
+    lambda xp, x: xp.sqrt(x),
+    lambda g, result: g * direction(result.new_full((), 0.5), result),
+)
+
+
+def _by_product(x1: Tensor, x2: Tensor) -> Tensor:
+    """Centring, and float64, keep the cancellation in |a|^2 + |b|^2 - 2 a.b small."""
+    centre = constant(x1).double().nan_to_num(0, 0, 0).mean(-2, True)
+    a, b = x1.double() - centre, x2.double() - centre
+    sizes = a.square().sum(-1, True) + b.square().sum(-1).unsqueeze(-2)
+    squares = sizes - 2 * (a @ b.mT)
+    return _length(squares - constant(squares).where(squares < sizes * 2**-48, 0)).to(x1.dtype)
+
+
+@function()
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _COMPUTE_MODES[0]) -> Tensor:
+    if compute_mode not in _COMPUTE_MODES:
+        raise ValueError(f"{compute_mode} is not a valid value for compute_mode")
+    require_floating("cdist", x1)
+    require_same_dtype("cdist", x1, x2)
+    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1] or not p >= 0:
+        raise RuntimeError(
+            f"cdist needs matrices of equal width, and p >= 0; got {list(x1.shape)}, {list(x2.shape)} and {p}"
+        )
+    if p == 2 and compute_mode != _COMPUTE_MODES[2] and x1.numel() * x2.shape[-2] > _MOST_DIFFERENCES:
+        return _by_product(x1, x2)
+    return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p if x1.shape[-1] else 1, -1)
+
+
+@export(in_place=True)
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    if input.ndim < 2 or p <= 0 or maxnorm < 0:
+        raise RuntimeError(
+            f"renorm needs at least 2 dimensions, p > 0 and maxnorm >= 0; got {list(input.shape)}, {p} and {maxnorm}"
+        )
+    norms = vector_norm(input, p, [axis for axis in range(input.ndim) if axis != axis_of(dim, input.ndim)], True)
+    return input * (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
