@@ -1,0 +1,61 @@
+"""Pooling of [N, C, *] tensors. Each op and its adjoint are linear. Shapes are checked by `nn.functional`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pullback import _kernels as kernels
+from pullback._core import Primitive, Tensor
+from pullback._core.define import linear_map, primitive
+from pullback._ops.arguments import Shape
+
+
+def _folded(op: Primitive, *args: Any) -> Any:
+    """`op` under vmap, with the vmap axis merged into N."""
+    leading = args[0].shape[:2]
+    result = op(*[arg.flatten(0, 1) if isinstance(arg, Tensor) else arg for arg in args])
+    if isinstance(result, tuple):
+        return tuple(part.unflatten(0, leading) for part in result)
+    return result.unflatten(0, leading)
+
+
+def _widened(g: Tensor, shape: Shape) -> Shape:
+    return (len(g) * shape[0], *shape[1:])
+
+
+def _winners(x: Tensor, indices: Tensor) -> Tensor:
+    found = x.flatten(2).gather(2, indices.flatten(2).clamp_min(0)).view(indices.shape)
+    return found.masked_fill(indices < 0, 0)  # a window that misses the input has no winner
+
+
+_max_pool_backward: Primitive = linear_map(
+    "max_pool_backward",
+    "grad indices shape",
+    kernels.max_pool_backward,
+    lambda g, indices: _winners(g, indices),
+    batch=lambda g, indices, shape: _folded(_max_pool_backward, g, indices, _widened(g, shape)),
+)
+max_pool: Primitive = primitive(
+    "max_pool",
+    "self kernel stride padding dilation output_size",
+    kernels.max_pool,
+    [lambda g, indices, self_shape: _max_pool_backward(g, indices, self_shape)],
+    extras="indices",
+    batch=lambda *args: _folded(max_pool, *args),
+    node="MaxPool2DWithIndicesBackward0",
+)
+sum_pool: Primitive = linear_map(
+    "sum_pool",
+    "self kernel stride padding output_size",
+    kernels.sum_pool,
+    lambda g, self_shape, kernel, stride, padding: _sum_pool_backward(g, self_shape, kernel, stride, padding),
+    batch=lambda *args: _folded(sum_pool, *args),
+    node="AvgPool2DBackward0",
+)
+_sum_pool_backward: Primitive = linear_map(
+    "sum_pool_backward",
+    "grad shape kernel stride padding",
+    kernels.sum_pool_backward,
+    lambda g, grad_shape, kernel, stride, padding: sum_pool(g, kernel, stride, padding, tuple(grad_shape)[2:]),
+    batch=lambda g, shape, *geometry: _folded(_sum_pool_backward, g, _widened(g, shape), *geometry),
+)

@@ -1,0 +1,12 @@
+"""Neural networks: modules, their parameters, and the same layers as functions. See docs/nn.md."""
+
+import importlib
+
+from pullback.nn.modules import *  # noqa: F403
+
+# isort: split
+from pullback.nn import functional, init, modules, parameter
+from pullback.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
+
+# The star brought `modules.utils` under this name.
+utils = importlib.import_module("pullback.nn.utils")

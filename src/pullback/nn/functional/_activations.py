@@ -1,0 +1,178 @@
+"""Activation functions. At a kink they take PyTorch's side."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from pullback._core import Tensor
+from pullback._ops import activations, random
+from pullback._ops.arguments import require_floating
+from pullback._ops.comparison import keep
+from pullback._ops.export import constant
+from pullback.nn.functional._checks import written
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772848170429916717, 1.0507009873554804934193349852946
+_relu = activations.relu
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    return input.relu_() if inplace else _relu(input)
+
+
+def tanh(input: Tensor) -> Tensor:
+    return input.tanh()
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    return input.sigmoid()
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    return activations.leaky_relu(input, float(negative_slope), inplace)
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    channels = input.shape[1] if input.ndim > 1 else 1
+    if weight.ndim > 1 or weight.numel() not in (1, channels) or weight.dtype is not input.dtype:
+        raise RuntimeError(
+            f"prelu: expected a {input.dtype} weight with 1 or {channels} elements, but got {weight.dtype} "
+            f"{list(weight.shape)}"
+        )
+    slope = weight.view(()) if weight.numel() == 1 else weight.view(channels, *[1] * (input.ndim - 2))
+    return input.where(input > 0, input * slope)
+
+
+def rrelu(
+    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
+) -> Tensor:
+    if lower > upper:
+        raise RuntimeError(f"rrelu: the lower bound {lower} exceeds the upper bound {upper}")
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2, inplace)
+    slope = random.rand(input.shape, dtype=input.dtype) * (upper - lower) + lower
+    return written(input, input.where(input > 0, input * slope), inplace)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    return written(input, input.masked_fill(input <= threshold, value), inplace)
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val {min_val} cannot be greater than max_val {max_val}")
+    result = input.masked_fill(input <= min_val, min_val).masked_fill(input >= max_val, max_val)
+    return written(input, result, inplace)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    return written(input, _relu(input).masked_fill(input >= 6, 6), inplace)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    return written(input, relu6(input + 3) / 6, inplace)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    return written(input, input * hardsigmoid(input), inplace)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    require_floating("elu", input)
+    negative = input.clamp_max(0).expm1()
+    return written(input, input.where(input > 0, negative if alpha == 1 else negative * alpha), inplace)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    return written(input, elu(input, SELU_ALPHA) * SELU_SCALE, inplace)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    require_floating("celu", input)
+    if alpha == 0:
+        raise RuntimeError("celu: alpha cannot be 0")
+    return written(input, input.where(input > 0, (input.clamp_max(0) / alpha).expm1() * alpha), inplace)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    if approximate not in ("none", "tanh"):
+        raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
+    return activations.gelu(input) if approximate == "none" else activations.gelu_tanh(input)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    return written(input, activations.silu(input), inplace)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    return activations.softplus(input, float(beta), float(threshold))
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    return activations.softplus(input, -1.0, math.inf)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    return written(input, input * activations.softplus(input, 1.0, math.inf).tanh(), inplace)
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    if not input.ndim or input.size(dim) % 2:
+        raise RuntimeError(f"glu: dimension {dim} must have an even size, but the shape is {list(input.shape)}")
+    values, gates = input.chunk(2, dim)
+    return values * gates.sigmoid()
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    return keep(input, ~(input.abs() <= lambd))
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    if lambd < 0:
+        raise RuntimeError(f"softshrink: lambda must be at least 0, but is {lambd}")
+    return _relu(input - lambd) - _relu(-lambd - input)
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    return input - input.tanh()
+
+
+def softsign(input: Tensor) -> Tensor:
+    return input / (input.abs() + 1)
+
+
+def _softmax_dim(input: Tensor, dim: int | None) -> int:
+    return dim if dim is not None else 0 if input.ndim in (0, 1, 3) else 1
+
+
+def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    return input.softmax(_softmax_dim(input, dim), dtype)
+
+
+def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    return softmax(-input, dim, dtype=dtype)
+
+
+def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    return input.log_softmax(_softmax_dim(input, dim), dtype)
+
+
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
+    noise = random.draw(logits.shape, None, lambda source, shape: source.gumbel(size=shape)).to(logits.dtype)
+    soft = ((logits + noise) / tau).softmax(dim)
+    if not hard:
+        return soft
+    chosen = soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, True), 1.0)
+    return chosen + (soft - constant(soft))
+
+
+def _in_place(function: Any) -> Any:
+    def update(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return function(input, *args, **kwargs, inplace=True)
+
+    update.__name__ = update.__qualname__ = function.__name__ + "_"
+    return update
+
+
+relu_, leaky_relu_, rrelu_, threshold_ = map(_in_place, (relu, leaky_relu, rrelu, threshold))
+hardtanh_, elu_, selu_, celu_ = map(_in_place, (hardtanh, elu, selu, celu))

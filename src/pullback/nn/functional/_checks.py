@@ -1,0 +1,58 @@
+"""Reading the arguments that several functionals share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pullback._core import Tensor
+from pullback._ops.arguments import Shape
+
+Sizes = int | Sequence[int]
+
+
+def per_axis(name: str, what: str, value: Any, rank: int, least: int) -> Shape:
+    """One int for each spatial axis, from a single int or from `rank` of them."""
+    if type(value) is not tuple:
+        value = value if isinstance(value, Sequence) or getattr(value, "ndim", 0) else (value,)
+    values = tuple(map(operator.index, value))
+    if len(values) == 1:
+        values *= rank
+    if len(values) != rank or min(values) < least or max(values) >= 2**31:
+        raise RuntimeError(f"{name}: {what} must be one int or {rank}, each in [{least}, 2**31), but is {list(value)}")
+    return values
+
+
+def batched(name: str, input: Tensor, rank: int) -> Tensor:
+    """`input` as [N, C, *], with `rank` spatial axes. It may come without N."""
+    if input.ndim == rank + 2:
+        return input
+    if input.ndim != rank + 1:
+        raise RuntimeError(
+            f"Expected {rank + 1}D (unbatched) or {rank + 2}D (batched) input to {name}, but got input of size: "
+            f"{list(input.shape)}"
+        )
+    return input.unsqueeze(0)
+
+
+def like_input(result: Tensor, input: Tensor) -> Tensor:
+    """Undo `batched`."""
+    return result if result.ndim == input.ndim else result.squeeze(0)
+
+
+def require_shape(name: str, what: str, tensor: Tensor | None, shape: Shape) -> None:
+    if tensor is not None and tensor.shape != shape:
+        raise RuntimeError(f"{name}: expected {what} of shape {list(shape)}, but got {list(tensor.shape)}")
+
+
+def written(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
+    return input._overwrite(result) if inplace else result
+
+
+def for_each_rank(name: str, make: Callable[[str, int], Any], ranks: Sequence[int] = (1, 2, 3)) -> list[Any]:
+    """`make(name, rank)` for 1, 2 and 3 spatial axes, named so that pickle finds the results."""
+    functions = [make(name.format(rank), rank) for rank in ranks]
+    for rank, function in zip(ranks, functions):
+        function.__name__ = function.__qualname__ = name.format(rank)
+    return functions

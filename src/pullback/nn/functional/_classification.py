@@ -1,0 +1,226 @@
+"""Losses on class labels."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pullback._core import Tensor, dtypes, wrap
+from pullback._ops.arguments import integers
+from pullback._ops.creation import arange
+from pullback._ops.indexing import take
+from pullback._ops.joining import stack
+from pullback._ops.losses import mean_surprise
+from pullback._ops.products import linear
+from pullback._ops.scatter import checked_index
+from pullback._ops.softmax import log_softmax
+from pullback.nn.functional._checks import require_shape
+from pullback.nn.functional._losses import Flag, chosen_reduction, reduced
+from pullback.nn.functional._padding import pad
+
+
+def _as_rows(name: str, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Scores of [N, C, *] or [C] as [rows, C], and one int64 label for each row."""
+    if not scores.ndim or (scores.ndim > 1 and target.ndim and scores.shape[0] != target.shape[0]):
+        raise ValueError(f"{name}: Expected input batch_size ({list(scores.shape)}) to match target ({list(target.shape)})")
+    if target.dtype not in (dtypes.int64, dtypes.uint8):
+        raise RuntimeError(f"{name}: expected scalar type Long for the target, but found {target.dtype}")
+    if scores.ndim > 1 or target.shape != (1,):
+        require_shape(name, "a target", target, (scores.shape[0], *scores.shape[2:]) if scores.ndim > 1 else ())
+    rows = scores.unsqueeze(0) if scores.ndim == 1 else scores if scores.ndim == 2 else scores.movedim(1, -1)
+    return rows.flatten(0, -2), target.flatten().to(dtypes.int64)
+
+
+def _check_weight(name: str, weight: Tensor | None, classes: int, dtype: dtypes.dtype) -> None:
+    require_shape(name, "a weight", weight, (classes,))
+    if weight is not None and weight.dtype is not dtype:
+        raise RuntimeError(f"{name}: expected a weight of {dtype}, but found {weight.dtype}")
+
+
+def _surprise(
+    name: str, scores: Tensor, target: Tensor, weight: Tensor | None, ignore: int, reduction: str, smoothing: float
+) -> Tensor:
+    rows, labels = _as_rows(name, scores, target)
+    count, classes = rows.shape
+    _check_weight(name, weight, classes, scores.dtype)
+    ignored = labels == ignore
+    labels = checked_index(name, labels.masked_fill(ignored, 0), classes, IndexError)
+    losses = -take(rows.flatten(), 0, arange(count) * classes + labels)
+    shares = None if weight is None else take(weight, 0, labels)
+    if shares is not None:
+        losses = losses * shares
+    if smoothing:
+        losses = losses * (1 - smoothing) - (rows if weight is None else rows * weight).sum(1) * (smoothing / classes)
+    losses = losses.masked_fill(ignored, 0)
+    if reduction == "mean":
+        return losses.sum() / ((~ignored).sum() if shares is None else shares.masked_fill(ignored, 0).sum())
+    return reduced(losses.view(target.shape if scores.ndim > 1 else ()), reduction)
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: Flag = None,
+    ignore_index: int = -100,
+    reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    return _surprise("nll_loss", input, target, weight, ignore_index, reduction, 0.0)
+
+
+def _all_count(input: Tensor, target: Tensor, ignore_index: int) -> bool:
+    """Whether this is a plain batch of valid labels, of which none is ignored."""
+    if input.ndim != 2 or target.dtype is not dtypes.int64:
+        return False
+    (count, classes), labels = input.shape, target._physical
+    if target.shape != (count,) or not labels.size or labels.view(np.uint64).max() >= classes:
+        return False
+    return ignore_index < 0 or not (labels == ignore_index).any()
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: Flag = None,
+    ignore_index: int = -100,
+    reduce: Flag = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    axis = 1 if input.ndim > 1 else 0
+    scores = log_softmax(input, axis)
+    if reduction == "mean" and weight is None and not label_smoothing and _all_count(input, target, ignore_index):
+        return mean_surprise(scores, target)
+    if not 0 <= label_smoothing <= 1:
+        raise RuntimeError(f"cross_entropy: label_smoothing must be between 0.0 and 1.0. Got: {label_smoothing}")
+    if input.shape != target.shape or not input.ndim or not target.is_floating_point():
+        return _surprise("cross_entropy", scores, target, weight, ignore_index, reduction, label_smoothing)
+    if ignore_index >= 0:
+        raise RuntimeError("cross_entropy: ignore_index is not supported for floating point target")
+    classes = input.shape[axis]
+    require_shape("cross_entropy", "a weight", weight, (classes,))
+    if label_smoothing:
+        target = target * (1 - label_smoothing) + label_smoothing / classes
+    if weight is not None:
+        target = target * weight.view(classes, *[1] * (input.ndim - 1 - axis))
+    return reduced(-(scores * target).sum(axis), reduction)
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    bias = None if linear_bias is None else linear_bias.flatten()
+    logits = linear(input, linear_weight.flatten(0, -2), bias).unflatten(-1, linear_weight.shape[:-1])
+    ignore_index = -100 if ignore_index is None else ignore_index
+    return cross_entropy(logits, target, weight, None, ignore_index, None, reduction, label_smoothing)
+
+
+def _margin_rows(name: str, input: Tensor) -> Tensor:
+    if input.ndim > 2 or 0 in input.shape[-1:]:
+        raise RuntimeError(f"{name}: expected a non-empty vector or a matrix, but got shape {list(input.shape)}")
+    return input if input.ndim == 2 else input.reshape(1, -1)
+
+
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:
+    if p not in (1, 2):
+        raise ValueError(f"multi_margin_loss: only p == 1 and p == 2 are supported, not {p}")
+    rows = _margin_rows("multi_margin_loss", input)
+    require_shape("multi_margin_loss", "a target", target.flatten(), (len(rows),))
+    _check_weight("multi_margin_loss", weight, rows.shape[1], input.dtype)
+    labels = target.reshape(len(rows), 1)
+    excess = (margin - rows.gather(1, labels) + rows).relu().masked_fill(labels == arange(rows.shape[1]), 0)
+    losses = (excess**p).mean(1) if weight is None else (excess**p).mean(1) * weight[labels[:, 0]]
+    return reduced(losses.view(target.shape), reduction, size_average, reduce)
+
+
+def multilabel_margin_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean"
+) -> Tensor:
+    """Each row of `target` lists its classes, and ends the list with -1."""
+    rows = _margin_rows("multilabel_margin_loss", input)
+    labels, classes = _margin_rows("multilabel_margin_loss", target), rows.shape[1]
+    require_shape("multilabel_margin_loss", "a target", labels, rows.shape)
+    checked_index("multilabel_margin_loss", labels.masked_fill(labels == -1, 0), classes)
+    listed = ((labels < 0).cumsum(1) == 0).unsqueeze(2)
+    is_label = (listed & (labels.unsqueeze(2) == arange(classes))).any(1, True)
+    excess = (1 - rows.gather(1, labels.clamp_min(0)).unsqueeze(2) + rows.unsqueeze(1)).relu()
+    losses = excess.where(listed & ~is_label, 0.0).sum((1, 2)) / classes
+    return reduced(losses if input.ndim == 2 else losses.view(()), reduction, size_average, reduce)
+
+
+def _lengths(what: str, values: Any, count: int, limit: int) -> np.ndarray:
+    lengths = integers((values.flatten().tolist() if isinstance(values, Tensor) else values,))
+    if len(lengths) != count or not all(0 <= length <= limit for length in lengths):
+        raise RuntimeError(f"ctc_loss: {what} must be {count} values in [0, {limit}], but is {list(lengths)}")
+    return np.array(lengths, np.int64)
+
+
+def _ctc_states(targets: Tensor, target_lengths: Any, count: int, blank: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's labels with a blank before, between and after them; and the number of its labels."""
+    if targets.ndim not in (1, 2) or (targets.ndim == 2 and len(targets) != count):
+        raise RuntimeError(f"ctc_loss: targets of shape {list(targets.shape)} do not fit a batch of {count}")
+    lengths = _lengths("target_lengths", target_lengths, count, targets.shape[-1])
+    if targets.ndim == 1 and lengths.sum() > len(targets):
+        raise RuntimeError(f"ctc_loss: target_lengths sum to {lengths.sum()}, but there are {len(targets)} targets")
+    rows = np.split(targets._array, np.cumsum(lengths)) if targets.ndim == 1 else targets._array
+    states = np.full((count, 2 * lengths.max(initial=0) + 1), blank, np.int64)
+    for state, row, length in zip(states, rows, lengths):
+        state[1 : 2 * length : 2] = row[:length]
+    return states, lengths
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> Tensor:
+    """The forward recursion in plain ops, so the gradient is the true one even if `log_probs` is not normalized."""
+    scores = log_probs.unsqueeze(1) if log_probs.ndim == 2 else log_probs
+    if scores.ndim != 3 or not 0 <= blank < scores.shape[2]:
+        raise RuntimeError(f"ctc_loss: log_probs {list(log_probs.shape)} must be [T, N, C], with blank={blank} below C")
+    steps, count, _ = scores.shape
+    durations = _lengths("input_lengths", input_lengths, count, steps)
+    states, lengths = _ctc_states(targets, target_lengths, count, blank)
+    width = states.shape[1]
+    no_skip = np.ones(states.shape, bool)
+    no_skip[:, 2:] = states[:, 2:] == states[:, :-2]
+    skip_barred, ends, last = wrap(no_skip), wrap(durations.copy()).unsqueeze(1), wrap(2 * lengths).unsqueeze(1)
+    emitted = scores.gather(2, wrap(states).expand(steps, count, width))
+    paths = scores.new_zeros(count, width).masked_fill(arange(width) > 0, -math.inf)
+    for step in range(durations.max(initial=0)):
+        shifted = pad(paths, (2, 0), value=-math.inf)
+        arriving = stack([paths, shifted[:, 1:-1], shifted[:, :-2].masked_fill(skip_barred, -math.inf)])
+        paths = (arriving.logsumexp(0) + emitted[step]).where(ends > step, paths)
+    losses = -paths.masked_fill((arange(width) > last) | (arange(width) < last - 1), -math.inf).logsumexp(1)
+    if zero_infinity:
+        losses = losses.masked_fill(losses == math.inf, 0)
+    if reduction == "mean":
+        losses = losses / wrap(np.maximum(lengths, 1))
+    return reduced(losses if log_probs.ndim == 3 else losses.view(()), reduction)

@@ -1,0 +1,26 @@
+"""Distances and similarities between vectors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pullback._core import Tensor, wrap
+from pullback._ops.reductions import vector_norm
+from pullback._ops.views import broadcast_tensors
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    first, second = (x / vector_norm(x, 2, dim, True).clamp_min(eps) for x in broadcast_tensors(x1, x2))
+    return (first * second).sum(dim)
+
+
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    return vector_norm(x1 - x2 + eps, p, -1, keepdim)
+
+
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    if input.ndim != 2 or p < 0:
+        raise RuntimeError(f"pdist needs a 2D tensor and p >= 0, but got shape {list(input.shape)} and p={p}")
+    first, second = (wrap(rows.copy()) for rows in np.triu_indices(len(input), 1))
+    differences = input[first] - input[second]
+    return vector_norm(differences, p, 1) if input.shape[1] else differences.sum(1)

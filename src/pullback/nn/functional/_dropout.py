@@ -1,0 +1,64 @@
+"""Dropping elements or whole channels at random."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pullback._core import Tensor
+from pullback._ops.arguments import require_floating
+from pullback._ops.random import dropout_mask
+from pullback.nn.functional._activations import SELU_ALPHA, SELU_SCALE
+from pullback.nn.functional._checks import written
+
+
+def require_probability(p: float) -> None:
+    if not 0 <= p <= 1:
+        raise ValueError(f"dropout probability has to be between 0 and 1, but got {p}")
+
+
+def _drop(input: Tensor, shape: Sequence[int], p: float, training: bool, inplace: bool, alpha: bool = False) -> Tensor:
+    """Drop with a mask of `shape`. With `alpha`, to SELU's lower limit, keeping the mean and the variance."""
+    require_probability(p)
+    if not training or p == 0:
+        return input
+    require_floating("dropout", input)
+    if p == 1:
+        return written(input, input * 0, inplace)
+    mask = dropout_mask(shape, input.dtype, p)
+    if not alpha:
+        return written(input, input * mask, inplace)
+    limit = -SELU_ALPHA * SELU_SCALE
+    scale = ((1 - p) * (1 + p * limit**2)) ** -0.5
+    return written(input, (input.masked_fill(mask == 0, limit) - p * limit) * scale, inplace)
+
+
+def _channels(name: str, input: Tensor, leading: int) -> tuple[int, ...]:
+    if input.ndim < 2:
+        raise RuntimeError(f"{name}: expected at least 2 dimensions, but the input has shape {list(input.shape)}")
+    return (*input.shape[:leading], *[1] * (input.ndim - leading))
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    return _drop(input, input.shape, p, training, inplace)
+
+
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    if input.ndim not in (2, 3):
+        raise RuntimeError(f"dropout1d: Expected 2D or 3D input, but received a {input.ndim}D input")
+    return _drop(input, _channels("dropout1d", input, input.ndim - 1), p, training, inplace)
+
+
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    return _drop(input, _channels("dropout2d", input, 2), p, training, inplace)
+
+
+def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    return _drop(input, _channels("dropout3d", input, 2 if input.ndim == 5 else 1), p, training, inplace)
+
+
+def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    return _drop(input, input.shape, p, training, inplace, alpha=True)
+
+
+def feature_alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
+    return _drop(input, _channels("feature_alpha_dropout", input, 2), p, training, inplace, alpha=True)

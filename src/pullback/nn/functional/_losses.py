@@ -1,0 +1,313 @@
+"""Losses on numbers, probabilities and margins. Those on class labels are in `_classification`."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+
+from pullback._core import Tensor, memory
+from pullback._ops import activations
+from pullback._ops.creation import full_like
+from pullback._ops.export import constant
+from pullback._ops.losses import mean_square
+from pullback.nn.functional._activations import logsigmoid
+from pullback.nn.functional._distance import pairwise_distance
+
+Flag = bool | None
+
+
+def chosen_reduction(size_average: Flag, reduce: Flag, reduction: str) -> str:
+    """The two flags are the old way to say it, and take precedence."""
+    if size_average is None and reduce is None:
+        return "mean" if reduction == "elementwise_mean" else reduction
+    return "none" if reduce is not None and not reduce else "mean" if size_average is None or size_average else "sum"
+
+
+def reduced(losses: Tensor, reduction: str, size_average: Flag = None, reduce: Flag = None) -> Tensor:
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    if reduction not in ("none", "mean", "sum"):
+        raise ValueError(f"{reduction} is not a valid value for reduction")
+    return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+
+
+def _error(input: Tensor, target: Tensor) -> Tensor:
+    if input.shape != target.shape:
+        warnings.warn(
+            f"Using a target size ({target.shape}) that is different to the input size ({input.shape}). They are "
+            "broadcast against each other, which is rarely what is meant.",
+            stacklevel=3,
+        )
+    return input - target
+
+
+def _require_same_shape(name: str, input: Tensor, other: Tensor, what: str = "target") -> None:
+    if input.shape != other.shape:
+        raise ValueError(f"{name}: the {what} size ({other.shape}) must be the same as the input size ({input.shape})")
+
+
+def _weighted(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
+    if weight is not None and not memory.broadcasts(weight.shape, losses.shape):
+        raise RuntimeError(f"{name}: a weight of shape {list(weight.shape)} does not fit {list(losses.shape)}")
+    return losses if weight is None else losses * weight.to(losses.dtype)
+
+
+def _weighted_mean(name: str, losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
+    if weight is None:
+        return reduced(losses, reduction)
+    _require_same_shape(name, losses, weight, "weight")
+    return (losses * weight).sum() / weight.sum() if reduction == "mean" else reduced(losses * weight, reduction)
+
+
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    error = _error(input, target)
+    if reduction == "mean" and size_average is reduce is weight is None and error.is_floating_point():
+        return mean_square(error)
+    return _weighted_mean("mse_loss", error**2, weight, chosen_reduction(size_average, reduce, reduction))
+
+
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    return _weighted_mean("l1_loss", _error(input, target).abs(), weight, reduction)
+
+
+def _huber(error: Tensor, delta: float) -> Tensor:
+    size = error.abs()
+    return (error**2 * 0.5).where(size < delta, (size - 0.5 * delta) * delta)
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    if beta < 0:
+        raise RuntimeError(f"smooth_l1_loss: beta cannot be negative, but is {beta}")
+    error = _error(input, target)
+    return reduced(_huber(error, beta) / beta if beta else error.abs(), reduction, size_average, reduce)
+
+
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
+) -> Tensor:
+    if delta <= 0:
+        raise RuntimeError(f"huber_loss: delta must be positive, but is {delta}")
+    return reduced(_weighted("huber_loss", _huber(_error(input, target), delta), weight), reduction)
+
+
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:
+    _require_same_shape("binary_cross_entropy", input, target)
+    if input.dtype is not target.dtype:
+        raise RuntimeError(f"binary_cross_entropy: Found dtype {target.dtype} but expected {input.dtype}")
+    for what, values in (("input", input._physical), ("target", target._physical)):
+        if values.size and not (values.min() >= 0 and values.max() <= 1):
+            raise RuntimeError(f"binary_cross_entropy: all elements of {what} should be between 0 and 1")
+    losses = _weighted("binary_cross_entropy", activations.binary_cross_entropy(input, target), weight)
+    return reduced(losses, reduction, size_average, reduce)
+
+
+def _softplus(x: Tensor) -> Tensor:
+    return activations.softplus(x, 1.0, math.inf)
+
+
+def _logistic(logits: Tensor, target: Tensor, pos_weight: Tensor | None = None) -> Tensor:
+    """Two smooth terms of one sign: nothing cancels, and there is no kink at 0."""
+    positive = _weighted("binary_cross_entropy_with_logits", target * logsigmoid(logits), pos_weight)
+    return (1 - target) * _softplus(logits) - positive
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    name = "binary_cross_entropy_with_logits"
+    _require_same_shape(name, input, target)
+    return reduced(_weighted(name, _logistic(input, target, pos_weight), weight), reduction, size_average, reduce)
+
+
+def multilabel_soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:
+    losses = _weighted("multilabel_soft_margin_loss", _logistic(input, target), weight)
+    return reduced(losses.mean(-1), reduction, size_average, reduce)
+
+
+def soft_margin_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean"
+) -> Tensor:
+    return reduced(_softplus(-input * target), reduction, size_average, reduce)
+
+
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    if log_target:
+        losses = target.exp() * (target - input)
+    else:
+        losses = target * (target.masked_fill(target == 0, 1).log() - input)
+    reduction = chosen_reduction(size_average, reduce, reduction)
+    if reduction == "batchmean":
+        return losses.sum() / (len(input) if input.ndim else 1)
+    return reduced(losses, reduction)
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: Flag = None,
+    eps: float = 1e-8,
+    reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:
+    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:
+        stirling = target * target.log() - target + 0.5 * (2 * math.pi * target).log()
+        losses = losses + stirling.masked_fill(target <= 1, 0)
+    return reduced(losses, reduction, size_average, reduce)
+
+
+def gaussian_nll_loss(
+    input: Tensor, target: Tensor, var: Tensor | float, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Tensor:
+    variance = var if isinstance(var, Tensor) else full_like(input, var)
+    if (variance._physical < 0).any():
+        raise ValueError("gaussian_nll_loss: var has negative entry/entries")
+    if variance.ndim < input.ndim and variance.shape == input.shape[:-1]:
+        variance = variance.unsqueeze(-1)
+    if variance.ndim != input.ndim or not memory.broadcasts(variance.shape, input.shape):
+        raise ValueError(f"gaussian_nll_loss: var {list(variance.shape)} does not fit input {list(input.shape)}")
+    # As documented for PyTorch, the floor passes the gradient on, so that a small variance can recover.
+    variance = variance.where(variance >= eps, variance - constant(variance) + eps)
+    losses = 0.5 * (variance.log() + (input - target) ** 2 / variance)
+    return reduced(losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction)
+
+
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:
+    if not input1.ndim == input2.ndim == target.ndim:
+        shapes = [list(each.shape) for each in (input1, input2, target)]
+        raise RuntimeError(f"margin_ranking_loss: All input tensors should have same dimension, but got {shapes}")
+    return reduced((margin - target * (input1 - input2)).clamp_min(0), reduction, size_average, reduce)
+
+
+def hinge_embedding_loss(
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:
+    losses = (margin - input).clamp_min(0).where(target != 1, 0.0) + input.where(target != -1, 0.0)
+    return reduced(losses, reduction, size_average, reduce)
+
+
+def cosine_embedding_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:
+    if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
+        shapes = [list(each.shape) for each in (input1, input2, target)]
+        raise RuntimeError(f"cosine_embedding_loss: expected shapes [N, D], [N, D], [N], or without N, but got {shapes}")
+    squares1, squares2 = ((x * x).sum(-1) + 1e-12 for x in (input1, input2))
+    cosine = (input1 * input2).sum(-1) / (squares1 * squares2).sqrt()
+    losses = (1 - cosine).where(target == 1, (cosine - margin).clamp_min(0).where(target == -1, 0.0))
+    return reduced(losses, reduction, size_average, reduce)
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    if margin <= 0:
+        raise ValueError(f"margin must be greater than 0, got {margin}")
+    if not anchor.ndim == positive.ndim == negative.ndim:
+        shapes = [list(each.shape) for each in (anchor, positive, negative)]
+        raise RuntimeError(f"the anchor, positive and negative must have as many dimensions, but have shapes {shapes}")
+    distance = distance_function or pairwise_distance
+    near, far = distance(anchor, positive), distance(anchor, negative)
+    if swap:
+        far = far.minimum(distance(positive, negative))
+    return reduced((margin + near - far).clamp_min(0), reduction)
+
+
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:
+    return triplet_margin_with_distance_loss(
+        anchor,
+        positive,
+        negative,
+        distance_function=lambda first, second: pairwise_distance(first, second, p, eps),
+        margin=margin,
+        swap=swap,
+        reduction=chosen_reduction(size_average, reduce, reduction),
+    )

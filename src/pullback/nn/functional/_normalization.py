@@ -1,0 +1,178 @@
+"""Normalization. Every norm is one of two fused kernels on a reshaped input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from pullback._core import Tensor, dtypes
+from pullback._ops import normalization as fused
+from pullback._ops.arguments import Dims, integers, require_floating
+from pullback._ops.export import constant, write_out
+from pullback._ops.pooling import sum_pool
+from pullback._ops.reductions import vector_norm
+from pullback._ops.views import reshaped
+from pullback.nn.functional._checks import require_shape
+
+Optional = Tensor | None
+
+
+def _widened(input: Tensor, *terms: Optional) -> Tensor:
+    """A half-precision input may come with float32 weights and statistics."""
+    if input.dtype.itemsize == 2 and any(term is not None and term.dtype is dtypes.float32 for term in terms):
+        return input.to(dtypes.float32)
+    return input
+
+
+def _check_channels(name: str, input: Tensor, **terms: Optional) -> None:
+    require_floating(name, input)
+    if input.ndim < 2:
+        raise RuntimeError(f"{name}: expected an input of at least 2 dimensions, but got {list(input.shape)}")
+    for what, term in terms.items():
+        if term is not None:
+            require_shape(name, what, term, (input.shape[1],))
+            if term.dtype is not input.dtype:
+                raise RuntimeError(f"{name}: the input is {input.dtype}, but {what} is {term.dtype}")
+            if what.startswith("running") and term.requires_grad and name.endswith("training"):
+                raise RuntimeError(f"{name}: {what} is updated in place, so it cannot require grad")
+
+
+def _scaled(x: Tensor, scale: Optional, shift: Optional) -> Tensor:
+    """`x * scale + shift` for each channel; either may be missing."""
+    shape = (x.shape[1], *[1] * (x.ndim - 2))
+    if scale is None:
+        return x if shift is None else x + shift.view(shape)
+    return x * scale.view(shape) if shift is None else shift.view(shape).addcmul(x, scale.view(shape))
+
+
+def _by_running_statistics(x: Tensor, mean: Optional, var: Optional, weight: Optional, bias: Optional, eps: float) -> Tensor:
+    if mean is None or var is None:
+        raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
+    scale = (var + eps).rsqrt() if weight is None else (var + eps).rsqrt() * weight
+    return _scaled(x, scale, -mean * scale if bias is None else bias - mean * scale)
+
+
+def _track(running_mean: Optional, running_var: Optional, mean: Tensor, var: Tensor, count: int, momentum: float) -> None:
+    if running_mean is not None:
+        running_mean.lerp_(constant(mean), momentum)
+    if running_var is not None:
+        running_var.lerp_(constant(var) * (count / (count - 1)), momentum)
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Optional,
+    running_var: Optional,
+    weight: Optional = None,
+    bias: Optional = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    x = _widened(input, weight, bias, running_mean)
+    name = "batch_norm in training" if training else "batch_norm"
+    _check_channels(name, x, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    if eps < 0 or (training and eps == 0):
+        raise ValueError(f"{name}: eps must be positive, but got {eps}")
+    if not training:
+        result = _by_running_statistics(x, running_mean, running_var, weight, bias, eps)
+    elif not x.numel():
+        result = _scaled(x.clone(), weight, bias)
+    else:
+        count = x.numel() // x.shape[1]
+        if count == 1:
+            raise ValueError(f"Expected more than 1 value per channel when training, got input size {input.shape}")
+        result, mean, var = fused.batch_norm(x, weight, bias, float(eps))
+        _track(running_mean, running_var, mean, var, count, float(momentum))
+    return result if x is input else result.to(input.dtype)
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Optional = None,
+    running_var: Optional = None,
+    weight: Optional = None,
+    bias: Optional = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    if not use_input_stats or not input.numel():
+        return batch_norm(input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps)
+    x = _widened(input, weight, bias, running_mean)
+    terms = {"running_mean": running_mean, "running_var": running_var, "weight": weight, "bias": bias}
+    _check_channels("instance_norm in training", x, **terms)
+    samples, channels, *size = x.shape
+    if (count := math.prod(size)) == 1:
+        raise ValueError(f"Expected more than 1 spatial element when training, got input size {input.shape}")
+    weight, bias = (None if term is None else term.expand(samples, channels).flatten() for term in (weight, bias))
+    result, mean, var = fused.batch_norm(reshaped(x, (1, samples * channels, count)), weight, bias, float(eps))
+    if running_mean is not None or running_var is not None:
+        mean, var = (each.view(samples, channels).mean(0) for each in (mean, var))
+        _track(running_mean, running_var, mean, var, count, float(momentum))
+    return reshaped(result, x.shape).to(input.dtype)
+
+
+def _trailing(name: str, input: Tensor, normalized_shape: Sequence[int], weight: Optional, bias: Optional) -> int:
+    """How many trailing axes are normalized."""
+    require_floating(name, input)
+    shape = normalized_shape if type(normalized_shape) is tuple else integers((normalized_shape,))
+    if not shape or tuple(input.shape)[-len(shape) :] != shape:
+        raise RuntimeError(
+            f"{name}: Given normalized_shape={list(shape)}, expected input with shape [*, {str(list(shape))[1:]}, "
+            f"but got input of size {list(input.shape)}"
+        )
+    require_shape(name, "weight", weight, shape)
+    require_shape(name, "bias", bias, shape)
+    return len(shape)
+
+
+def layer_norm(
+    input: Tensor, normalized_shape: Sequence[int], weight: Optional = None, bias: Optional = None, eps: float = 1e-5
+) -> Tensor:
+    rank = _trailing("layer_norm", input, normalized_shape, weight, bias)
+    x = _widened(input, weight, bias)
+    if rank == 1:
+        result = fused.layer_norm(x, weight, bias, float(eps))[0]
+    else:
+        weight, bias = (None if term is None else term.flatten() for term in (weight, bias))
+        result = reshaped(fused.layer_norm(x.flatten(-rank), weight, bias, float(eps))[0], x.shape)
+    return result if x is input else result.to(input.dtype)
+
+
+def rms_norm(
+    input: Tensor, normalized_shape: Sequence[int], weight: Optional = None, eps: float | None = None
+) -> Tensor:
+    rank = _trailing("rms_norm", input, normalized_shape, weight, None)
+    x = input.to(dtypes.float32) if input.dtype.itemsize == 2 else input
+    if eps is None:
+        eps = 2.0 ** (-52 if x.dtype is dtypes.float64 else -23)
+    result = x * ((x * x).mean(tuple(range(-rank, 0)), True) + eps).rsqrt()
+    return (result if weight is None else result * weight).to(input.dtype)
+
+
+def group_norm(
+    input: Tensor, num_groups: int, weight: Optional = None, bias: Optional = None, eps: float = 1e-5
+) -> Tensor:
+    x = _widened(input, weight, bias)
+    _check_channels("group_norm", x, weight=weight, bias=bias)
+    samples, channels, *size = x.shape
+    if num_groups <= 0 or channels % num_groups:
+        raise RuntimeError(f"group_norm: the channels of {list(x.shape)} are not divisible into {num_groups} groups")
+    groups = reshaped(x, (samples, num_groups, channels // num_groups * math.prod(size)))
+    return _scaled(reshaped(fused.layer_norm(groups, None, None, float(eps))[0], x.shape), weight, bias).to(input.dtype)
+
+
+def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
+    if input.ndim < 3 or size < 1:
+        raise ValueError(f"local_response_norm needs 3 dimensions and a positive size, but got {input.ndim} and {size}")
+    if not input.numel():
+        return input
+    squares = (input * input).flatten(2).unsqueeze(1)
+    totals = sum_pool(squares, (size, 1), (1, 1), (size // 2, 0), tuple(squares.shape)[2:])
+    return input / (reshaped(totals, input.shape) * (alpha / size) + k) ** beta
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12, out: Optional = None) -> Tensor:
+    result = input / vector_norm(input, p, dim, True).clamp_min(eps)
+    return result if out is None else write_out("normalize", result, out)

@@ -1,0 +1,61 @@
+"""Padding and cropping the trailing axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pullback._core import Tensor, wrap
+from pullback._ops.arguments import integers
+from pullback._ops.indexing import ALL, sliced, take
+from pullback._ops.joining import cat
+
+_NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+def _cropped(input: Tensor, axis: int, before: int, after: int) -> Tensor:
+    if before >= 0 and after >= 0:
+        return input
+    start, stop = max(-before, 0), input.shape[axis] + min(after, 0)
+    return sliced(input, (*[ALL] * axis, slice(start, stop), ...))
+
+
+def _with_constant(input: Tensor, axis: int, before: int, after: int, value: float) -> Tensor:
+    def margin(length: int) -> list[Tensor]:
+        return [input.new_full((*input.shape[:axis], length, *input.shape[axis + 1 :]), value)] if length > 0 else []
+
+    return _cropped(cat([*margin(before), input, *margin(after)], axis), axis, before, after)
+
+
+def _with_copies(input: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    if mode == "circular":  # this mode alone crops first
+        input, before, after = _cropped(input, axis, before, after), max(before, 0), max(after, 0)
+    length = input.shape[axis]
+    limit = {"reflect": length - 1, "circular": length}.get(mode, 2**31)
+    if max(before, after) > limit or not length:
+        raise RuntimeError(f"pad: {mode} padding ({before}, {after}) is too large for dimension {axis} of size {length}")
+    sources = np.pad(np.arange(length), (max(before, 0), max(after, 0)), _NUMPY_MODES[mode])  # type: ignore[call-overload]
+    return take(input, axis, _cropped(wrap(sources), 0, before, after))
+
+
+def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    """`pad` holds the amounts before and after the last axis, then the one before it. Negative amounts crop."""
+    amounts = integers((pad,))
+    count = len(amounts) // 2
+    if len(amounts) % 2 or count > input.ndim:
+        raise RuntimeError(f"pad: {list(amounts)} must hold two amounts for each of at most {input.ndim} dimensions")
+    if mode != "constant":
+        if mode not in _NUMPY_MODES or input.ndim - count not in (1, 2) or not 1 <= count <= 3:
+            raise NotImplementedError(f"pad: mode {mode!r} is not supported for {count} dims of a {input.ndim}D input")
+        if value:
+            raise RuntimeError(f'Padding mode "{mode}" doesn\'t take in value argument')
+    result = input
+    for axis, before, after in zip(reversed(range(input.ndim)), amounts[::2], amounts[1::2]):
+        if input.shape[axis] + before + after < 0:
+            raise RuntimeError(f"pad: ({before}, {after}) removes more than dimension {axis} of {list(input.shape)} has")
+        if mode == "constant" and (before or after):
+            result = _with_constant(result, axis, before, after, value or 0)
+        elif before or after:
+            result = _with_copies(result, axis, before, after, mode)
+    return input.clone() if result is input else result.contiguous()

@@ -1,0 +1,247 @@
+"""Pooling over the trailing one, two or three axes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback._core import Tensor, dtypes, wrap
+from pullback._ops import pooling, random
+from pullback._ops.arguments import Shape, require_floating
+from pullback._ops.arithmetic import mul_consuming
+from pullback._ops.creation import arange
+from pullback._ops.indexing import take
+from pullback.nn.functional._checks import Sizes, batched, for_each_rank, like_input, per_axis
+
+
+def _image(name: str, input: Tensor, rank: int) -> tuple[Tensor, Shape]:
+    x = batched(name, input, rank)
+    size = tuple(x.shape)[2:]
+    if 0 in size:
+        raise RuntimeError(f"{name}: the spatial dimensions cannot be empty, but the input is {list(input.shape)}")
+    return x, size
+
+
+def _geometry(
+    name: str, size: Shape, kernel_size: Sizes, stride: Any, padding: Sizes, dilation: Sizes, ceil_mode: bool
+) -> tuple[Shape, Shape, Shape, Shape, Shape]:
+    """The kernel, stride, padding, dilation and output size."""
+    rank = len(size)
+    kernel = per_axis(name, "kernel_size", kernel_size, rank, 1)
+    stride = kernel if stride is None or stride in ((), []) else per_axis(name, "stride", stride, rank, 1)
+    padding, dilation = per_axis(name, "padding", padding, rank, 0), per_axis(name, "dilation", dilation, rank, 1)
+    output = []
+    for n, k, s, p, d in zip(size, kernel, stride, padding, dilation):
+        if p > k // 2:
+            raise RuntimeError(f"{name}: pad should be at most half of kernel size, but got {padding} and {kernel}")
+        count = (n + 2 * p - d * (k - 1) - 1 + (s - 1 if ceil_mode else 0)) // s + 1
+        output.append(count - 1 if ceil_mode and (count - 1) * s >= n + p else count)  # no window starts in padding
+    if min(output) < 1:
+        raise RuntimeError(f"{name}: an input of size {list(size)} gives size {output}. Output size is too small")
+    return kernel, stride, padding, dilation, tuple(output)
+
+
+def _with_indices(values: Tensor, indices: Tensor, input: Tensor, return_indices: bool) -> Any:
+    return (like_input(values, input), like_input(indices, input)) if return_indices else like_input(values, input)
+
+
+def _max_pool(name: str, rank: int) -> Callable[..., Any]:
+    def pool(
+        input: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        x, size = _image(name, input, rank)
+        values, indices = pooling.max_pool(x, *_geometry(name, size, kernel_size, stride, padding, dilation, ceil_mode))
+        return _with_indices(values, indices, input, return_indices or name.endswith("indices"))
+
+    return pool
+
+
+def _window_sizes(n: int, k: int, s: int, p: int, count: int, include_pad: bool) -> np.ndarray:
+    starts, margin = np.arange(count) * s - p, p if include_pad else 0
+    return np.minimum(starts + k, n + margin) - np.maximum(starts, -margin)
+
+
+def _avg_pool(name: str, rank: int) -> Callable[..., Tensor]:
+    def pool(
+        input: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Tensor:
+        x, size = _image(name, input, rank)
+        if divisor_override == 0:
+            raise RuntimeError(f"{name}: the divisor must not be zero")
+        kernel, stride, padding, _, output = _geometry(name, size, kernel_size, stride, padding, 1, ceil_mode)
+        totals = pooling.sum_pool(x, kernel, stride, padding, output)
+        divisor: Any = divisor_override or math.prod(kernel)
+        if not divisor_override and (ceil_mode or (any(padding) and not count_include_pad)):
+            sizes = [_window_sizes(*axis, count_include_pad) for axis in zip(size, kernel, stride, padding, output)]
+            divisor = wrap(functools.reduce(np.multiply.outer, sizes))
+        return like_input(totals.div(divisor, rounding_mode=None if x.is_floating_point() else "trunc"), input)
+
+    return pool
+
+
+def _lp_pool(name: str, rank: int) -> Callable[..., Tensor]:
+    def pool(
+        input: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
+    ) -> Tensor:
+        if norm_type == 0:
+            raise ValueError(f"{name}: norm_type cannot be zero")
+        if math.isinf(norm_type):
+            sign = math.copysign(1, norm_type)
+            return _max_pool(name, rank)(input.abs() * sign, kernel_size, stride, ceil_mode=ceil_mode) * sign
+        means = _avg_pool(name, rank)(input**norm_type, kernel_size, stride, 0, ceil_mode)
+        totals = mul_consuming(means, math.prod(per_axis(name, "kernel_size", kernel_size, rank, 1)))
+        return (totals ** (1 / norm_type)).masked_fill(totals == 0, 0)
+
+    return pool
+
+
+def _adaptive_size(name: str, size: Shape, output_size: Any) -> Shape:
+    wanted = output_size if isinstance(output_size, Sequence) else [output_size] * len(size)
+    if len(wanted) == len(size):
+        wanted = [n if count is None else count for n, count in zip(size, wanted)]
+    return per_axis(name, "output_size", wanted, len(size), 0)
+
+
+def _adaptive_windows(length: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """[count, width] positions in each window, of which short ones repeat their last; and the windows' sizes."""
+    starts = np.arange(count) * length // max(count, 1)
+    stops = -(-np.arange(1, count + 1) * length // max(count, 1))
+    width = (stops - starts).max(initial=1)
+    return np.minimum(starts[:, None] + np.arange(width), stops[:, None] - 1), stops - starts
+
+
+def _even_windows(size: Shape, output: Shape) -> Shape | None:
+    """The kernel, if the windows tile the input."""
+    if all(count and n % count == 0 for n, count in zip(size, output)):
+        return tuple(n // count for n, count in zip(size, output))
+    return None
+
+
+def _adaptive_avg_pool(name: str, rank: int) -> Callable[..., Tensor]:
+    def pool(input: Tensor, output_size: Any) -> Tensor:
+        x, size = _image(name, input, rank)
+        require_floating(name, x)
+        output = _adaptive_size(name, size, output_size)
+        if output == (1,) * rank:
+            return input.mean(tuple(range(-rank, 0)), True)
+        if kernel := _even_windows(size, output):
+            return like_input(pooling.sum_pool(x, kernel, kernel, (0,) * rank, output) / math.prod(kernel), input)
+        for axis, (length, count) in enumerate(zip(size, output), 2):
+            positions, sizes = _adaptive_windows(length, count)
+            widths = wrap(sizes).view(count, 1, *[1] * (x.ndim - 1 - axis))
+            repeated = arange(positions.shape[1]).view(-1, *[1] * (x.ndim - 1 - axis)) >= widths
+            x = take(x, axis, wrap(positions)).masked_fill(repeated, 0).sum(axis + 1) / widths.squeeze(1)
+        return like_input(x, input)
+
+    return pool
+
+
+def _max_over(x: Tensor, windows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """Max pooling in which `windows` holds, for each spatial axis, positions of shape [N or 1, C or 1, count, width]."""
+    rank, places = len(windows), arange(1)
+    for axis, (length, window) in enumerate(zip(x.shape[2:], windows)):
+        shape = [*window.shape[:2], *[1] * (2 * rank)]
+        shape[2 + axis], shape[2 + rank + axis] = window.shape[2:]
+        places = places * length + window.reshape(shape)
+    places = places.flatten(2 + rank)
+    places = places.expand(*x.shape[:2], *places.shape[2:])
+    values, winners = x.flatten(2).gather(2, places.flatten(2)).view(places.shape).max(-1)
+    return values, places.gather(-1, winners.unsqueeze(-1)).squeeze(-1)
+
+
+def _adaptive_max_pool(name: str, rank: int) -> Callable[..., Any]:
+    def pool(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
+        x, size = _image(name, input, rank)
+        output = _adaptive_size(name, size, output_size)
+        if kernel := _even_windows(size, output):
+            values, indices = pooling.max_pool(x, kernel, kernel, (0,) * rank, (1,) * rank, output)
+        else:
+            values, indices = _max_over(x, [wrap(_adaptive_windows(*axis)[0])[None, None] for axis in zip(size, output)])
+        return _with_indices(values, indices, input, return_indices or name.endswith("indices"))
+
+    return pool
+
+
+def _fractional_max_pool(name: str, rank: int) -> Callable[..., Any]:
+    def pool(
+        input: Tensor,
+        kernel_size: Sizes,
+        output_size: Sizes | None = None,
+        output_ratio: Any = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> Any:
+        x, size = _image(name, input, rank)
+        if output_size is None and output_ratio is None:
+            raise ValueError(f"{name} requires specifying either an output_size or an output_ratio")
+        if output_size is None:
+            output_size = [int(n * ratio) for n, ratio in zip(size, np.broadcast_to(output_ratio, rank))]
+        kernel, output = per_axis(name, "kernel_size", kernel_size, rank, 1), per_axis(name, "size", output_size, rank, 1)
+        if any(count + k - 1 > n for n, k, count in zip(size, kernel, output)):
+            raise RuntimeError(f"{name}: {list(output)} windows of size {list(kernel)} do not fit in {list(size)}")
+        samples = random.rand(*x.shape[:2], rank, dtype=x.dtype) if _random_samples is None else _random_samples
+        offsets = samples.unsqueeze(-1).unbind(2)
+        windows = []
+        for n, k, count, offset in zip(size, kernel, output, offsets[::-1] if rank == 2 else offsets):
+            step = (n - k) / max(count - 1, 1)
+            starts = ((arange(count) + offset) * step).to(dtypes.int64) - (offset * step).to(dtypes.int64)
+            windows.append(starts.masked_fill(arange(count) == count - 1, n - k).unsqueeze(-1) + arange(k))
+        return _with_indices(*_max_over(x, windows), input, return_indices or name.endswith("indices"))
+
+    return pool
+
+
+def _max_unpool(name: str, rank: int) -> Callable[..., Tensor]:
+    def unpool(
+        input: Tensor,
+        indices: Tensor,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        output_size: Sequence[int] | None = None,
+    ) -> Tensor:
+        _, size = _image(name, input, rank)
+        if indices.shape != input.shape:
+            raise RuntimeError(f"{name}: indices {list(indices.shape)} must have the input's shape {list(input.shape)}")
+        kernel = per_axis(name, "kernel_size", kernel_size, rank, 1)
+        steps = kernel if stride is None else per_axis(name, "stride", stride, rank, 1)
+        margins = per_axis(name, "padding", padding, rank, 0)
+        usual = [(n - 1) * s + k - 2 * p for n, k, s, p in zip(size, kernel, steps, margins)]
+        output = per_axis(name, "output_size", usual if output_size is None else output_size[-rank:], rank, 0)
+        if any(abs(given - expected) >= s for given, expected, s in zip(output, usual, steps)):
+            raise ValueError(f"{name}: output_size {list(output)} must be within a stride of {usual}")
+        planes = input.new_zeros(*input.shape[:-rank], math.prod(output))
+        return planes.scatter(-1, indices.flatten(-rank), input.flatten(-rank)).unflatten(-1, output)
+
+    return unpool
+
+
+max_pool1d, max_pool2d, max_pool3d = for_each_rank("max_pool{}d", _max_pool)
+avg_pool1d, avg_pool2d, avg_pool3d = for_each_rank("avg_pool{}d", _avg_pool)
+lp_pool1d, lp_pool2d, lp_pool3d = for_each_rank("lp_pool{}d", _lp_pool)
+max_unpool1d, max_unpool2d, max_unpool3d = for_each_rank("max_unpool{}d", _max_unpool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = for_each_rank("adaptive_avg_pool{}d", _adaptive_avg_pool)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = for_each_rank("adaptive_max_pool{}d", _adaptive_max_pool)
+fractional_max_pool2d, fractional_max_pool3d = for_each_rank("fractional_max_pool{}d", _fractional_max_pool, (2, 3))
+max_pool1d_with_indices, max_pool2d_with_indices, max_pool3d_with_indices = for_each_rank(
+    "max_pool{}d_with_indices", _max_pool
+)
+adaptive_max_pool1d_with_indices, adaptive_max_pool2d_with_indices, adaptive_max_pool3d_with_indices = for_each_rank(
+    "adaptive_max_pool{}d_with_indices", _adaptive_max_pool
+)

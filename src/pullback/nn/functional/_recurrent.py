@@ -1,0 +1,60 @@
+"""Recurrent cells, and their loop over a sequence. A state is a tuple: (hidden,), or (hidden, cell) for an LSTM."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from pullback._core import Tensor
+from pullback._ops.arithmetic import add_consuming
+from pullback._ops.joining import cat
+from pullback._ops.products import linear
+from pullback._ops.recurrent import lstm_cell
+
+State = tuple[Tensor, ...]
+
+
+def _gru(incoming: Tensor, recurrent: Tensor, state: State) -> State:
+    (hidden,) = state
+    gates = 2 * hidden.shape[1]
+    reset, update = (incoming[:, :gates] + recurrent[:, :gates]).sigmoid().chunk(2, 1)
+    candidate = incoming[:, gates:].addcmul(reset, recurrent[:, gates:]).tanh()
+    return (candidate.lerp(hidden, update),)
+
+
+# The next state, from the projections of the input and of the hidden state. The second is a temporary.
+CELLS: dict[str, Callable[[Tensor, Tensor, State], State]] = {
+    "RNN_TANH": lambda incoming, recurrent, state: (add_consuming(recurrent, incoming).tanh(),),
+    "RNN_RELU": lambda incoming, recurrent, state: (add_consuming(recurrent, incoming).relu(),),
+    "LSTM": lambda incoming, recurrent, state: lstm_cell(add_consuming(recurrent, incoming), state[1]),
+    "GRU": _gru,
+}
+
+
+def run_layer(
+    mode: str, rows: Tensor, batch_sizes: Sequence[int], initial: State, weights: dict[str, Tensor], reverse: bool
+) -> tuple[Tensor, State]:
+    """One direction of one layer. `rows` holds the steps one after another, each with its first `batch_sizes` samples."""
+    cell, weight, projection = CELLS[mode], weights["weight_hh"], weights.get("weight_hr")
+    input_bias, bias = weights.get("bias_ih"), weights.get("bias_hh")
+    if mode != "GRU" and input_bias is not None and bias is not None:
+        input_bias, bias = input_bias + bias, None
+    steps = linear(rows, weights["weight_ih"], input_bias).split_with_sizes(batch_sizes)
+    active = batch_sizes[-1 if reverse else 0]
+    state = initial if active == batch_sizes[0] else tuple(part[:active] for part in initial)
+    outputs: list[Tensor] = []
+    finished: list[State] = []
+    for incoming in reversed(steps) if reverse else steps:
+        count = incoming.shape[0]
+        if count < active:
+            finished.append(tuple(part[count:] for part in state))
+            state = tuple(part[:count] for part in state)
+        elif count > active:
+            state = tuple(cat([part, start[active:count]]) for part, start in zip(state, initial))
+        active = count
+        state = cell(incoming, linear(state[0], weight, bias), state)
+        if projection is not None:
+            state = linear(state[0], projection), state[1]
+        outputs.append(state[0])
+    if finished:
+        state = tuple(cat(parts) for parts in zip(state, *reversed(finished)))
+    return cat(outputs[::-1] if reverse else outputs), state

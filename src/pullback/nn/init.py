@@ -1,0 +1,175 @@
+"""Filling tensors with initial values, outside the graph."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pullback._core import Tensor, dtypes, wrap
+from pullback._core.modes import no_grad
+from pullback._ops import creation, random
+
+_GAINS = {"sigmoid": 1, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4, "linear": 1} | {
+    f"{kind}{rank}d": 1 for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)
+}
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    if nonlinearity in _GAINS:
+        return _GAINS[nonlinearity]
+    if nonlinearity != "leaky_relu":
+        raise ValueError(f"Unsupported nonlinearity {nonlinearity}")
+    slope = 0.01 if param is None else param
+    if isinstance(slope, bool) or not isinstance(slope, (int, float)):
+        raise ValueError(f"negative_slope {param} not a valid number")
+    return math.sqrt(2 / (1 + slope**2))
+
+
+@no_grad()
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
+    return tensor.uniform_(a, b, generator=generator)
+
+
+@no_grad()
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
+    return tensor.normal_(mean, std, generator=generator)
+
+
+def _truncated_normal(source: Any, count: int, low: float, high: float) -> Any:
+    """Standard normal values in [low, high], by rejection from a proposal that suits the interval."""
+    if high < 0:
+        return -_truncated_normal(source, count, -high, -low)
+    nearest = max(low, 0.0)
+    values, filled = np.empty(count), 0
+    while filled < count:
+        wanted = count - filled
+        if (high - low) * max(nearest, 1) < 2:
+            drawn = source.uniform(low, high, wanted)
+            drawn = drawn[source.random(wanted) < np.exp((nearest - drawn) * (nearest + drawn) / 2)]
+        elif low > 1:
+            drawn = low + source.standard_exponential(wanted) / low
+            drawn = drawn[source.random(wanted) < np.exp(-((drawn - low) ** 2) / 2)]
+        else:
+            drawn = source.standard_normal(wanted)
+        drawn = drawn[(drawn >= low) & (drawn <= high)]
+        values[filled : filled + len(drawn)] = drawn
+        filled += len(drawn)
+    return values
+
+
+@no_grad()
+def trunc_normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0, generator: Any = None
+) -> Tensor:
+    if not (0 < std < math.inf and a <= b and (a - mean) / std < 1e100 and (b - mean) / std > -1e100):
+        raise ValueError(f"trunc_normal_: cannot draw from mean={mean}, std={std} within [{a}, {b}]")
+
+    def sample(source: Any, shape: tuple[int, ...]) -> Any:
+        return _truncated_normal(source, math.prod(shape), (a - mean) / std, (b - mean) / std).reshape(shape)
+
+    return tensor.copy_((random.draw(tensor.shape, generator, sample) * std + mean).clamp(a, b))
+
+
+@no_grad()
+def constant_(tensor: Tensor, val: float) -> Tensor:
+    return tensor.fill_(val)
+
+
+def ones_(tensor: Tensor) -> Tensor:
+    return constant_(tensor, 1)
+
+
+def zeros_(tensor: Tensor) -> Tensor:
+    return constant_(tensor, 0)
+
+
+@no_grad()
+def eye_(tensor: Tensor) -> Tensor:
+    if tensor.ndim != 2:
+        raise ValueError("Only tensors with 2 dimensions are supported")
+    return tensor.copy_(creation.eye(*tensor.shape))
+
+
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """A convolution weight that passes as many channels as it can through unchanged."""
+    if tensor.ndim not in (3, 4, 5):
+        raise ValueError("Only tensors with 3, 4, or 5 dimensions are supported")
+    if len(tensor) % groups:
+        raise ValueError("dim 0 must be divisible by groups")
+    outputs, inputs, *kernel = tensor.shape
+    centre = tensor.zero_()[(..., *[length // 2 for length in kernel])]
+    centre.copy_(creation.eye(outputs // groups, inputs).repeat(groups, 1))
+    return tensor
+
+
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    if tensor.ndim < 2:
+        raise ValueError("Fan in and fan out can not be computed for tensor with fewer than 2 dimensions")
+    outputs, inputs, *kernel = tensor.shape
+    return inputs * math.prod(kernel), outputs * math.prod(kernel)
+
+
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
+    if mode.lower() not in ("fan_in", "fan_out"):
+        raise ValueError(f"Mode {mode} not supported, please use one of ['fan_in', 'fan_out']")
+    return _calculate_fan_in_and_fan_out(tensor)[mode.lower() == "fan_out"]
+
+
+def _xavier_std(tensor: Tensor, gain: float) -> float:
+    return gain * math.sqrt(2 / (sum(_calculate_fan_in_and_fan_out(tensor)) or 1))
+
+
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
+    bound = math.sqrt(3) * _xavier_std(tensor, gain)
+    return uniform_(tensor, -bound, bound, generator)
+
+
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
+    return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
+
+
+def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    return calculate_gain(nonlinearity, a) / math.sqrt(_calculate_correct_fan(tensor, mode) or 1)
+
+
+def kaiming_uniform_(
+    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", generator: Any = None
+) -> Tensor:
+    bound = math.sqrt(3) * _kaiming_std(tensor, a, mode, nonlinearity)
+    return uniform_(tensor, -bound, bound, generator)
+
+
+def kaiming_normal_(
+    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu", generator: Any = None
+) -> Tensor:
+    return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
+
+
+@no_grad()
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:
+    if tensor.ndim < 2:
+        raise ValueError("Only tensors with 2 or more dimensions are supported")
+    rows, columns = len(tensor), math.prod(tensor.shape[1:])
+    noise = random.randn(max(rows, columns), min(rows, columns), generator=generator, dtype=dtypes.float64)
+    q, r = np.linalg.qr(noise._array)
+    q = q * np.copysign(gain, gain * np.diagonal(r))  # without the signs, Q is not uniformly distributed
+    return tensor.copy_(wrap(np.ascontiguousarray(q.T if rows < columns else q)).view(tensor.shape))
+
+
+@no_grad()
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
+    if tensor.ndim != 2:
+        raise ValueError("Only tensors with 2 dimensions are supported")
+    tensor.normal_(0, std, generator=generator)
+    for column in tensor.t():
+        column[random.randperm(len(column), generator=generator)[: math.ceil(sparsity * len(column))]] = 0
+    return tensor
+
+
+# The spellings of PyTorch 0.3, which old scripts still use.
+uniform, normal, constant, eye, dirac, orthogonal, sparse = uniform_, normal_, constant_, eye_, dirac_, orthogonal_, sparse_
+xavier_uniform, xavier_normal = xavier_uniform_, xavier_normal_
+kaiming_uniform, kaiming_normal = kaiming_uniform_, kaiming_normal_

@@ -1,0 +1,200 @@
+"""Convolution layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from pullback._core import Tensor
+from pullback.nn import functional as F
+from pullback.nn.functional._checks import Sizes, batched
+from pullback.nn.functional._convolution import same_padding, transposed_size
+from pullback.nn.modules._layer import Registered, new_parameter, reset_uniformly, shows
+from pullback.nn.modules.lazy import LazyModuleMixin
+from pullback.nn.modules.module import Module
+from pullback.nn.modules.utils import _ntuple, _reverse_repeat_tuple
+from pullback.nn.parameter import is_lazy
+
+_PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+
+
+class _ConvNd(Module):
+    weight, bias = Registered(), Registered()
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: tuple[int, ...],
+        stride: tuple[int, ...],
+        padding: Any,
+        dilation: tuple[int, ...],
+        transposed: bool,
+        output_padding: tuple[int, ...],
+        groups: int,
+        bias: bool,
+        padding_mode: str,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        if groups <= 0 or in_channels % groups or out_channels % groups:
+            raise ValueError(f"in_channels {in_channels} and out_channels {out_channels} must be divisible by groups {groups}")
+        if padding_mode not in (_PADDING_MODES[:1] if transposed else _PADDING_MODES):
+            raise ValueError(f"{self._get_name()} does not support padding_mode={padding_mode!r}")
+        if isinstance(padding, str) and padding != "valid" and (padding != "same" or max(stride) > 1):
+            raise ValueError(f"padding={padding!r} is not supported with stride {stride}")
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size, self.stride, self.padding, self.dilation = kernel_size, stride, padding, dilation
+        self.transposed, self.output_padding, self.padding_mode = transposed, output_padding, padding_mode
+        self._reversed_padding_repeated_twice = (
+            same_padding(kernel_size, dilation)
+            if padding == "same"
+            else _reverse_repeat_tuple([0] * len(kernel_size) if padding == "valid" else padding, 2)
+        )
+        self.weight = new_parameter(self._weight_shape(in_channels), device, dtype)
+        self.register_parameter("bias", new_parameter((out_channels,), device, dtype, bias))
+        self.reset_parameters()
+
+    def _weight_shape(self, in_channels: int) -> tuple[int, ...]:
+        whole, grouped = (in_channels, self.out_channels) if self.transposed else (self.out_channels, in_channels)
+        return whole, grouped // self.groups, *self.kernel_size
+
+    def reset_parameters(self) -> None:
+        if not is_lazy(self.weight):
+            reset_uniformly(math.prod(self.weight.shape[1:]), self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        zeros, ones = (0,) * len(self.kernel_size), (1,) * len(self.kernel_size)
+        usual = {"padding": zeros, "dilation": ones, "output_padding": zeros, "groups": 1, "bias": True}
+        return shows("kernel_size stride", "in_channels out_channels", **usual, padding_mode="zeros")(self)
+
+
+class _Conv(_ConvNd):
+    _rank: int
+    _function: Any
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        each = _ntuple(self._rank)
+        geometry = each(kernel_size), each(stride), padding if isinstance(padding, str) else each(padding), each(dilation)
+        super().__init__(in_channels, out_channels, *geometry, False, each(0), groups, bias, padding_mode, device, dtype)
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        padding = self.padding
+        if self.padding_mode != "zeros":
+            input, padding = F.pad(input, self._reversed_padding_repeated_twice, self.padding_mode), 0
+        return self._function(input, weight, bias, self.stride, padding, self.dilation, self.groups)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
+
+
+class Conv1d(_Conv):
+    _rank, _function = 1, staticmethod(F.conv1d)
+
+
+class Conv2d(_Conv):
+    _rank, _function = 2, staticmethod(F.conv2d)
+
+
+class Conv3d(_Conv):
+    _rank, _function = 3, staticmethod(F.conv3d)
+
+
+class _ConvTransposeNd(_ConvNd):
+    _rank: int
+    _function: Any
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        each = _ntuple(self._rank)
+        geometry = each(kernel_size), each(stride), each(padding), each(dilation), True, each(output_padding)
+        super().__init__(in_channels, out_channels, *geometry, groups, bias, padding_mode, device, dtype)
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        extra = self.output_padding
+        if output_size is not None:
+            rank = self._rank
+            least = transposed_size(input.shape[-rank:], self.kernel_size, self.stride, self.padding, self.dilation)
+            extra = tuple(wanted - n for wanted, n in zip(output_size[-rank:], least))
+            if len(output_size) not in (rank, input.ndim) or not all(0 <= e < s for e, s in zip(extra, self.stride)):
+                raise ValueError(f"output size {list(output_size)} must exceed {least} by less than the stride")
+        return self._function(input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation)
+
+
+class ConvTranspose1d(_ConvTransposeNd):
+    _rank, _function = 1, staticmethod(F.conv_transpose1d)
+
+
+class ConvTranspose2d(_ConvTransposeNd):
+    _rank, _function = 2, staticmethod(F.conv_transpose2d)
+
+
+class ConvTranspose3d(_ConvTransposeNd):
+    _rank, _function = 3, staticmethod(F.conv_transpose3d)
+
+
+class _LazyConvXdMixin(LazyModuleMixin):
+    """Takes the arguments of the layer that it becomes, without `in_channels`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(0, *args, **kwargs)
+        self._forget_shapes("weight", "bias")
+
+    def initialize_parameters(self: Any, input: Tensor, *args: Any, **kwargs: Any) -> None:
+        channels = batched(self._get_name(), input, self._rank).shape[1]
+        if channels % self.groups:
+            raise ValueError(f"in_channels {channels} must be divisible by groups {self.groups}")
+        self._materialize(weight=self._weight_shape(channels), bias=(self.out_channels,))
+        self.in_channels = channels
+
+
+class LazyConv1d(_LazyConvXdMixin, Conv1d):
+    cls_to_become = Conv1d
+
+
+class LazyConv2d(_LazyConvXdMixin, Conv2d):
+    cls_to_become = Conv2d
+
+
+class LazyConv3d(_LazyConvXdMixin, Conv3d):
+    cls_to_become = Conv3d
+
+
+class LazyConvTranspose1d(_LazyConvXdMixin, ConvTranspose1d):
+    cls_to_become = ConvTranspose1d
+
+
+class LazyConvTranspose2d(_LazyConvXdMixin, ConvTranspose2d):
+    cls_to_become = ConvTranspose2d
+
+
+class LazyConvTranspose3d(_LazyConvXdMixin, ConvTranspose3d):
+    cls_to_become = ConvTranspose3d

@@ -1,0 +1,36 @@
+"""Layers that merge or split dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pullback._core import Tensor
+from pullback.nn import functional as F
+from pullback.nn.functional._checks import Sizes
+from pullback.nn.functional._losses import Flag, chosen_reduction
+from pullback.nn.modules._layer import shows
+from pullback.nn.modules.module import Module
+from pullback.nn.modules.utils import _ntuple
+
+
+class Flatten(Module):
+    extra_repr = shows("start_dim end_dim")
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        super().__init__()
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.flatten(self.start_dim, self.end_dim)
+
+
+class Unflatten(Module):
+    extra_repr = shows("dim unflattened_size")
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__()
+        self.dim, self.unflattened_size = dim, unflattened_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.unflatten(self.dim, self.unflattened_size)

@@ -1,0 +1,36 @@
+"""Layers that trade channels for resolution."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pullback._core import Tensor
+from pullback.nn import functional as F
+from pullback.nn.functional._checks import Sizes
+from pullback.nn.functional._losses import Flag, chosen_reduction
+from pullback.nn.modules._layer import shows
+from pullback.nn.modules.module import Module
+from pullback.nn.modules.utils import _ntuple
+
+
+class PixelShuffle(Module):
+    extra_repr = shows("upscale_factor")
+
+    def __init__(self, upscale_factor: int) -> None:
+        super().__init__()
+        self.upscale_factor = upscale_factor
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pixel_shuffle(input, self.upscale_factor)
+
+
+class PixelUnshuffle(Module):
+    extra_repr = shows("downscale_factor")
+
+    def __init__(self, downscale_factor: int) -> None:
+        super().__init__()
+        self.downscale_factor = downscale_factor
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pixel_unshuffle(input, self.downscale_factor)

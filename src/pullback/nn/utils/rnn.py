@@ -1,0 +1,115 @@
+"""Batches of sequences that differ in length."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pullback._core import Tensor, wrap
+from pullback._ops.creation import tensor
+from pullback._ops.joining import stack
+from pullback.nn.functional._padding import pad
+
+
+class _Packed(NamedTuple):
+    data: Tensor
+    batch_sizes: Tensor
+    sorted_indices: Tensor | None
+    unsorted_indices: Tensor | None
+
+
+class PackedSequence(_Packed):
+    """`data` holds step after step. Step t has the first `batch_sizes[t]` sequences, the longest first."""
+
+    def __new__(
+        cls, data: Any, batch_sizes: Any = None, sorted_indices: Any = None, unsorted_indices: Any = None
+    ) -> PackedSequence:
+        if batch_sizes is None:
+            data, batch_sizes = data
+        if unsorted_indices is None:
+            unsorted_indices = invert_permutation(sorted_indices)
+        return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
+
+    def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
+        data = self.data.to(*args, **kwargs)
+        return self if data is self.data else self._replace(data=data)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("cpu", "cuda", "double", "float", "half", "long", "int", "short", "char", "byte", "pin_memory"):
+            return lambda *args, **kwargs: self._replace(data=getattr(self.data, name)(*args, **kwargs))
+        if name == "is_cuda":
+            return self.data.is_cuda
+        raise AttributeError(f"'PackedSequence' object has no attribute '{name}'")
+
+
+def invert_permutation(permutation: Tensor | None) -> Tensor | None:
+    return None if permutation is None else wrap(np.argsort(permutation._array))
+
+
+def pack_padded_sequence(
+    input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
+) -> PackedSequence:
+    steps = input.transpose(0, 1) if batch_first else input
+    sizes = tensor(lengths).long()._array
+    if steps.ndim < 2 or not sizes.size or sizes.shape != steps.shape[1:2] or not 0 < sizes.min() <= sizes.max() <= len(steps):
+        raise RuntimeError(
+            f"pack_padded_sequence: an input of shape {list(input.shape)} needs a length for each sequence, each "
+            f"greater than 0 and within the input, but got {sizes.tolist()}"
+        )
+    if enforce_sorted and (np.diff(sizes) > 0).any():
+        raise RuntimeError("`lengths` must be sorted in decreasing order, unless you pass enforce_sorted=False")
+    order = np.argsort(-sizes, kind="stable")
+    is_present = np.arange(sizes.max())[:, None] < sizes[order]
+    times, ranks = np.nonzero(is_present)
+    data = steps.flatten(0, 1)[wrap(times * len(sizes) + order[ranks])]
+    return PackedSequence(data, wrap(is_present.sum(1)), None if enforce_sorted else wrap(order))
+
+
+def pad_packed_sequence(
+    sequence: PackedSequence, batch_first: bool = False, padding_value: float = 0.0, total_length: int | None = None
+) -> tuple[Tensor, Tensor]:
+    data, counts = sequence.data, sequence.batch_sizes._array
+    if total_length is not None and total_length < len(counts):
+        raise ValueError(f"total_length={total_length} is less than the longest sequence, of length {len(counts)}")
+    is_present = np.arange(counts[0]) < counts[:, None]
+    if is_present.sum() != len(data):
+        raise RuntimeError(f"pad_packed_sequence: batch_sizes sum to {counts.sum()}, but data has {len(data)} rows")
+    rows = np.full((total_length or len(counts), counts[0]), len(data))  # the row of padding comes after the data
+    rows[np.nonzero(is_present)] = np.arange(len(data))
+    order = slice(None) if sequence.unsorted_indices is None else sequence.unsorted_indices._array
+    rows = rows[:, order]
+    padded = _lengthened(data, 0, 1, padding_value)[wrap((rows.T if batch_first else rows).copy())]
+    return padded, wrap(is_present.sum(0)[order].copy())
+
+
+def _lengthened(sequence: Tensor, before: int, after: int, value: float) -> Tensor:
+    return pad(sequence, [0, 0] * (sequence.ndim - 1) + [before, after], value=value)
+
+
+def pad_sequence(
+    sequences: Iterable[Tensor], batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
+) -> Tensor:
+    listed = list(sequences)
+    if not listed or padding_side not in ("left", "right"):
+        raise RuntimeError(f"pad_sequence needs sequences and a side, but got {len(listed)} and {padding_side!r}")
+    longest, padded = max(map(len, listed)), []
+    for each in listed:
+        missing = longest - len(each)
+        before = missing if padding_side == "left" else 0
+        padded.append(_lengthened(each.to(listed[0].dtype), before, missing - before, padding_value))
+    return stack(padded, 0 if batch_first else 1)
+
+
+def unpad_sequence(padded_sequences: Tensor, lengths: Any, batch_first: bool = False) -> list[Tensor]:
+    sequences = padded_sequences.unbind(0 if batch_first else 1)
+    return [sequence[:length].clone() for sequence, length in zip(sequences, lengths, strict=True)]
+
+
+def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+    return pack_padded_sequence(pad_sequence(sequences), list(map(len, sequences)), enforce_sorted=enforce_sorted)
+
+
+def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
+    return unpad_sequence(*pad_packed_sequence(packed_sequences))
