@@ -51,6 +51,6 @@ mean_surprise: Primitive = linear_map(
     batch=lambda scores, target: -scores.gather(2, target.unsqueeze(2)).mean((1, 2)),
     node="NllLossBackward0",
 )
-_spread_surprise = linear_map(
+_spread_surprise: Primitive = linear_map(
     "spread_surprise", "self target shape", _spread, lambda g, target: mean_surprise(g, target), batch=_batched_spread
 )

@@ -170,6 +170,14 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any =
 
 
 # The spellings of PyTorch 0.3, which old scripts still use.
-uniform, normal, constant, eye, dirac, orthogonal, sparse = uniform_, normal_, constant_, eye_, dirac_, orthogonal_, sparse_
+uniform, normal, constant, eye, dirac, orthogonal, sparse = (
+    uniform_,
+    normal_,
+    constant_,
+    eye_,
+    dirac_,
+    orthogonal_,
+    sparse_,
+)
 xavier_uniform, xavier_normal = xavier_uniform_, xavier_normal_
 kaiming_uniform, kaiming_normal = kaiming_uniform_, kaiming_normal_

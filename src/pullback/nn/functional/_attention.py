@@ -28,7 +28,9 @@ def _as_bias(mask: Tensor, dtype: dtypes.dtype, barred: bool) -> Tensor:
 
 def _shared_heads(x: Tensor, heads: int) -> Tensor:
     if x.ndim < 3 or not x.shape[-3] or heads % x.shape[-3]:
-        raise RuntimeError(f"scaled_dot_product_attention: the heads of {list(x.shape)} must divide {heads} query heads")
+        raise RuntimeError(
+            f"scaled_dot_product_attention: the heads of {list(x.shape)} must divide {heads} query heads"
+        )
     return x.unsqueeze(-3).expand(*x.shape[:-2], heads // x.shape[-3], *x.shape[-2:]).flatten(-4, -3)
 
 
@@ -56,7 +58,9 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         scores = (*broadcast_shapes(q[:-2], k[:-2]), q[-2], k[-2])
         if not memory.broadcasts(attn_mask.shape, scores):
-            raise RuntimeError(f"scaled_dot_product_attention: mask {list(attn_mask.shape)} does not fit {list(scores)}")
+            raise RuntimeError(
+                f"scaled_dot_product_attention: mask {list(attn_mask.shape)} does not fit {list(scores)}"
+            )
         bias = _as_bias(attn_mask, query.dtype, barred=False)
     scale = 1 / math.sqrt(q[-1] or 1) if scale is None else float(scale)
     if dropout_p:

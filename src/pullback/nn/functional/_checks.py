@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from pullback._core import Tensor
 from pullback._ops.arguments import Shape
 
@@ -15,7 +17,7 @@ Sizes = int | Sequence[int]
 def per_axis(name: str, what: str, value: Any, rank: int, least: int) -> Shape:
     """One int for each spatial axis, from a single int or from `rank` of them."""
     if type(value) is not tuple:
-        value = value if isinstance(value, Sequence) or getattr(value, "ndim", 0) else (value,)
+        value = value if type(value) is not int and np.ndim(value) else (value,)
     values = tuple(map(operator.index, value))
     if len(values) == 1:
         values *= rank

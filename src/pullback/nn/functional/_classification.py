@@ -24,7 +24,9 @@ from pullback.nn.functional._padding import pad
 def _as_rows(name: str, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """Scores of [N, C, *] or [C] as [rows, C], and one int64 label for each row."""
     if not scores.ndim or (scores.ndim > 1 and target.ndim and scores.shape[0] != target.shape[0]):
-        raise ValueError(f"{name}: Expected input batch_size ({list(scores.shape)}) to match target ({list(target.shape)})")
+        raise ValueError(
+            f"{name}: Expected input batch_size ({list(scores.shape)}) to match target ({list(target.shape)})"
+        )
     if target.dtype not in (dtypes.int64, dtypes.uint8):
         raise RuntimeError(f"{name}: expected scalar type Long for the target, but found {target.dtype}")
     if scores.ndim > 1 or target.shape != (1,):

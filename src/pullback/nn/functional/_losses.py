@@ -261,7 +261,9 @@ def cosine_embedding_loss(
 ) -> Tensor:
     if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
         shapes = [list(each.shape) for each in (input1, input2, target)]
-        raise RuntimeError(f"cosine_embedding_loss: expected shapes [N, D], [N, D], [N], or without N, but got {shapes}")
+        raise RuntimeError(
+            f"cosine_embedding_loss: expected shapes [N, D], [N, D], [N], or without N, but got {shapes}"
+        )
     squares1, squares2 = ((x * x).sum(-1) + 1e-12 for x in (input1, input2))
     cosine = (input1 * input2).sum(-1) / (squares1 * squares2).sqrt()
     losses = (1 - cosine).where(target == 1, (cosine - margin).clamp_min(0).where(target == -1, 0.0))

@@ -45,14 +45,18 @@ def _scaled(x: Tensor, scale: Optional, shift: Optional) -> Tensor:
     return x * scale.view(shape) if shift is None else shift.view(shape).addcmul(x, scale.view(shape))
 
 
-def _by_running_statistics(x: Tensor, mean: Optional, var: Optional, weight: Optional, bias: Optional, eps: float) -> Tensor:
+def _by_running_statistics(
+    x: Tensor, mean: Optional, var: Optional, weight: Optional, bias: Optional, eps: float
+) -> Tensor:
     if mean is None or var is None:
         raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
     scale = (var + eps).rsqrt() if weight is None else (var + eps).rsqrt() * weight
     return _scaled(x, scale, -mean * scale if bias is None else bias - mean * scale)
 
 
-def _track(running_mean: Optional, running_var: Optional, mean: Tensor, var: Tensor, count: int, momentum: float) -> None:
+def _track(
+    running_mean: Optional, running_var: Optional, mean: Tensor, var: Tensor, count: int, momentum: float
+) -> None:
     if running_mean is not None:
         running_mean.lerp_(constant(mean), momentum)
     if running_var is not None:

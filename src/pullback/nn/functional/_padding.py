@@ -34,7 +34,9 @@ def _with_copies(input: Tensor, axis: int, before: int, after: int, mode: str) -
     length = input.shape[axis]
     limit = {"reflect": length - 1, "circular": length}.get(mode, 2**31)
     if max(before, after) > limit or not length:
-        raise RuntimeError(f"pad: {mode} padding ({before}, {after}) is too large for dimension {axis} of size {length}")
+        raise RuntimeError(
+            f"pad: {mode} padding ({before}, {after}) is too large for dimension {axis} of size {length}"
+        )
     sources = np.pad(np.arange(length), (max(before, 0), max(after, 0)), _NUMPY_MODES[mode])  # type: ignore[call-overload]
     return take(input, axis, _cropped(wrap(sources), 0, before, after))
 
@@ -53,7 +55,9 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     result = input
     for axis, before, after in zip(reversed(range(input.ndim)), amounts[::2], amounts[1::2]):
         if input.shape[axis] + before + after < 0:
-            raise RuntimeError(f"pad: ({before}, {after}) removes more than dimension {axis} of {list(input.shape)} has")
+            raise RuntimeError(
+                f"pad: ({before}, {after}) removes more than dimension {axis} of {list(input.shape)} has"
+            )
         if mode == "constant" and (before or after):
             result = _with_constant(result, axis, before, after, value or 0)
         elif before or after:

@@ -61,7 +61,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     r = upscale_factor
     if input.ndim < 3 or r < 1 or input.shape[-3] % (r * r):
         raise RuntimeError(f"pixel_shuffle: the channels of {list(input.shape)} must be divisible by {r} squared")
-    channels, height, width = input.shape[-3] // (r * r), *input.shape[-2:]
+    channels, height, width = input.shape[-3] // (r * r), input.shape[-2], input.shape[-1]
     return _rearranged(input, (channels, r, r, height, width), (0, 3, 1, 4, 2), (channels, height * r, width * r))
 
 

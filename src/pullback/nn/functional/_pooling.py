@@ -153,7 +153,7 @@ def _adaptive_avg_pool(name: str, rank: int) -> Callable[..., Tensor]:
 
 
 def _max_over(x: Tensor, windows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Max pooling in which `windows` holds, for each spatial axis, positions of shape [N or 1, C or 1, count, width]."""
+    """Max pooling over given windows: for each spatial axis, positions of shape [N or 1, C or 1, count, width]."""
     rank, places = len(windows), arange(1)
     for axis, (length, window) in enumerate(zip(x.shape[2:], windows)):
         shape = [*window.shape[:2], *[1] * (2 * rank)]
@@ -172,7 +172,9 @@ def _adaptive_max_pool(name: str, rank: int) -> Callable[..., Any]:
         if kernel := _even_windows(size, output):
             values, indices = pooling.max_pool(x, kernel, kernel, (0,) * rank, (1,) * rank, output)
         else:
-            values, indices = _max_over(x, [wrap(_adaptive_windows(*axis)[0])[None, None] for axis in zip(size, output)])
+            values, indices = _max_over(
+                x, [wrap(_adaptive_windows(*axis)[0])[None, None] for axis in zip(size, output)]
+            )
         return _with_indices(values, indices, input, return_indices or name.endswith("indices"))
 
     return pool
@@ -192,7 +194,10 @@ def _fractional_max_pool(name: str, rank: int) -> Callable[..., Any]:
             raise ValueError(f"{name} requires specifying either an output_size or an output_ratio")
         if output_size is None:
             output_size = [int(n * ratio) for n, ratio in zip(size, np.broadcast_to(output_ratio, rank))]
-        kernel, output = per_axis(name, "kernel_size", kernel_size, rank, 1), per_axis(name, "size", output_size, rank, 1)
+        kernel, output = (
+            per_axis(name, "kernel_size", kernel_size, rank, 1),
+            per_axis(name, "size", output_size, rank, 1),
+        )
         if any(count + k - 1 > n for n, k, count in zip(size, kernel, output)):
             raise RuntimeError(f"{name}: {list(output)} windows of size {list(kernel)} do not fit in {list(size)}")
         samples = random.rand(*x.shape[:2], rank, dtype=x.dtype) if _random_samples is None else _random_samples
@@ -236,8 +241,12 @@ max_pool1d, max_pool2d, max_pool3d = for_each_rank("max_pool{}d", _max_pool)
 avg_pool1d, avg_pool2d, avg_pool3d = for_each_rank("avg_pool{}d", _avg_pool)
 lp_pool1d, lp_pool2d, lp_pool3d = for_each_rank("lp_pool{}d", _lp_pool)
 max_unpool1d, max_unpool2d, max_unpool3d = for_each_rank("max_unpool{}d", _max_unpool)
-adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = for_each_rank("adaptive_avg_pool{}d", _adaptive_avg_pool)
-adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = for_each_rank("adaptive_max_pool{}d", _adaptive_max_pool)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = for_each_rank(
+    "adaptive_avg_pool{}d", _adaptive_avg_pool
+)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = for_each_rank(
+    "adaptive_max_pool{}d", _adaptive_max_pool
+)
 fractional_max_pool2d, fractional_max_pool3d = for_each_rank("fractional_max_pool{}d", _fractional_max_pool, (2, 3))
 max_pool1d_with_indices, max_pool2d_with_indices, max_pool3d_with_indices = for_each_rank(
     "max_pool{}d_with_indices", _max_pool

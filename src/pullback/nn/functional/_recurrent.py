@@ -33,7 +33,7 @@ CELLS: dict[str, Callable[[Tensor, Tensor, State], State]] = {
 def run_layer(
     mode: str, rows: Tensor, batch_sizes: Sequence[int], initial: State, weights: dict[str, Tensor], reverse: bool
 ) -> tuple[Tensor, State]:
-    """One direction of one layer. `rows` holds the steps one after another, each with its first `batch_sizes` samples."""
+    """One direction of one layer. `rows` holds step after step, as in a PackedSequence."""
     cell, weight, projection = CELLS[mode], weights["weight_hh"], weights.get("weight_hr")
     input_bias, bias = weights.get("bias_ih"), weights.get("bias_hh")
     if mode != "GRU" and input_bias is not None and bias is not None:

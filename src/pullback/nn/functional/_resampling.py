@@ -81,7 +81,7 @@ def _output_size(size: Any, scale_factor: Any, current: Sequence[int]) -> tuple[
     if (size is None) == (scale_factor is None):
         raise ValueError("interpolate: exactly one of size and scale_factor should be defined")
     given = scale_factor if size is None else size
-    values = list(given) if isinstance(given, Sequence) or getattr(given, "ndim", 0) else [given] * len(current)
+    values = list(given) if np.ndim(given) else [given] * len(current)
     if len(values) != len(current):
         raise ValueError(f"interpolate: {values} must have one entry for each spatial dimension of {list(current)}")
     scales = [None if size is not None else float(value) for value in values]

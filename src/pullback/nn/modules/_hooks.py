@@ -82,7 +82,8 @@ def call(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         takes_kwargs = key in module._forward_hooks_with_kwargs or key in _global_with_kwargs
         return hook(module, args, kwargs, result) if takes_kwargs else hook(module, args, result)
 
-    full, plain = [], []
+    full: list[Hook] = []
+    plain: list[Hook] = []
     for key, hook in _global_backward_hooks.items():
         (plain if key in _global_not_full else full).append(hook)
     (full if module._is_full_backward_hook else plain).extend(module._backward_hooks.values())

@@ -58,9 +58,11 @@ class _NormBase(Module):
 
     def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim not in self._ranks:
-            raise ValueError(f"expected {' or '.join(f'{rank}D' for rank in self._ranks)} input (got {input.ndim}D input)")
+            raise ValueError(
+                f"expected {' or '.join(f'{rank}D' for rank in self._ranks)} input (got {input.ndim}D input)"
+            )
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, local_metadata: Any, *args: Any) -> None:
         if local_metadata.get("version", 1) < 2 and self.track_running_stats:  # older files have no counter
             state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *args)

@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
 from pullback._core import Tensor
 from pullback.nn import functional as F
-from pullback.nn.functional._checks import Sizes
-from pullback.nn.functional._losses import Flag, chosen_reduction
 from pullback.nn.modules._layer import shows
 from pullback.nn.modules.module import Module
-from pullback.nn.modules.utils import _ntuple
 
 
 class ChannelShuffle(Module):

@@ -40,7 +40,9 @@ class _ConvNd(Module):
     ) -> None:
         super().__init__()
         if groups <= 0 or in_channels % groups or out_channels % groups:
-            raise ValueError(f"in_channels {in_channels} and out_channels {out_channels} must be divisible by groups {groups}")
+            raise ValueError(
+                f"in_channels {in_channels} and out_channels {out_channels} must be divisible by groups {groups}"
+            )
         if padding_mode not in (_PADDING_MODES[:1] if transposed else _PADDING_MODES):
             raise ValueError(f"{self._get_name()} does not support padding_mode={padding_mode!r}")
         if isinstance(padding, str) and padding != "valid" and (padding != "same" or max(stride) > 1):
@@ -90,8 +92,15 @@ class _Conv(_ConvNd):
         dtype: Any = None,
     ) -> None:
         each = _ntuple(self._rank)
-        geometry = each(kernel_size), each(stride), padding if isinstance(padding, str) else each(padding), each(dilation)
-        super().__init__(in_channels, out_channels, *geometry, False, each(0), groups, bias, padding_mode, device, dtype)
+        geometry = (
+            each(kernel_size),
+            each(stride),
+            padding if isinstance(padding, str) else each(padding),
+            each(dilation),
+        )
+        super().__init__(
+            in_channels, out_channels, *geometry, False, each(0), groups, bias, padding_mode, device, dtype
+        )
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding
@@ -146,7 +155,9 @@ class _ConvTransposeNd(_ConvNd):
             extra = tuple(wanted - n for wanted, n in zip(output_size[-rank:], least))
             if len(output_size) not in (rank, input.ndim) or not all(0 <= e < s for e, s in zip(extra, self.stride)):
                 raise ValueError(f"output size {list(output_size)} must exceed {least} by less than the stride")
-        return self._function(input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation)
+        return self._function(
+            input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
+        )
 
 
 class ConvTranspose1d(_ConvTransposeNd):

@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
 from pullback._core import Tensor
 from pullback.nn import functional as F
-from pullback.nn.functional._checks import Sizes
-from pullback.nn.functional._losses import Flag, chosen_reduction
-from pullback.nn.modules._layer import shows
 from pullback.nn.modules.module import Module
-from pullback.nn.modules.utils import _ntuple
 
 
 class PairwiseDistance(Module):
-
     def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
         super().__init__()
         self.eps, self.keepdim = eps, keepdim
@@ -26,7 +18,6 @@ class PairwiseDistance(Module):
 
 
 class CosineSimilarity(Module):
-
     def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
         super().__init__()
         self.dim, self.eps = dim, eps

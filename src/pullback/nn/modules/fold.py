@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
 from pullback._core import Tensor
 from pullback.nn import functional as F
 from pullback.nn.functional._checks import Sizes
-from pullback.nn.functional._losses import Flag, chosen_reduction
 from pullback.nn.modules._layer import shows
 from pullback.nn.modules.module import Module
-from pullback.nn.modules.utils import _ntuple
 
 
 class Fold(Module):
     extra_repr = shows("output_size kernel_size dilation padding stride")
 
-    def __init__(self, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1) -> None:
+    def __init__(
+        self, output_size: Sizes, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
         super().__init__()
         self.output_size, self.kernel_size, self.dilation = output_size, kernel_size, dilation
         self.padding, self.stride = padding, stride

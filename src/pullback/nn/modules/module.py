@@ -259,7 +259,11 @@ class Module:
                 yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
 
     def _named_members(
-        self, get_members_fn: Callable[[Module], Any], prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+        self,
+        get_members_fn: Callable[[Module], Any],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Any]]:
         seen = set()
         modules = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate) if recurse else [(prefix, self)]
@@ -411,7 +415,11 @@ class Module:
 
         def convert(tensor: Tensor) -> Tensor:
             layout = memory_format if tensor.ndim in (4, 5) else None
-            return tensor.to(*args, device=device, dtype=wanted, memory_format=layout) if tensor.is_floating_point() else tensor
+            return (
+                tensor.to(*args, device=device, dtype=wanted, memory_format=layout)
+                if tensor.is_floating_point()
+                else tensor
+            )
 
         return self._apply(convert)
 

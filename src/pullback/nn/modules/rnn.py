@@ -29,10 +29,14 @@ def _initial_state(module: Module, input: Tensor, hx: Any, shapes: list[tuple[in
         return tuple(input.new_zeros(shape) for shape in shapes)
     state = tuple(hx) if len(shapes) == 2 else (hx,)
     if not all(isinstance(part, Tensor) for part in state):
-        raise TypeError(f"{module._get_name()}: the hidden state must be {len(shapes)} Tensor(s), not {type(hx).__name__}")
+        raise TypeError(
+            f"{module._get_name()}: the hidden state must be {len(shapes)} Tensor(s), not {type(hx).__name__}"
+        )
     expected = [shape[:-2] + shape[-1:] for shape in shapes] if unbatched else shapes
     if [part.shape for part in state] != expected:
-        raise RuntimeError(f"{module._get_name()}: Expected hidden size {expected}, got {[tuple(s.shape) for s in state]}")
+        raise RuntimeError(
+            f"{module._get_name()}: Expected hidden size {expected}, got {[tuple(s.shape) for s in state]}"
+        )
     return tuple(part.unsqueeze(-2) for part in state) if unbatched else state
 
 
@@ -77,7 +81,9 @@ class RNNBase(Module):
         if mode not in _GATES:
             raise ValueError(f"Unrecognized RNN mode: {mode}")
         if hidden_size <= 0 or num_layers <= 0:
-            raise ValueError(f"hidden_size and num_layers must be greater than zero, got {hidden_size} and {num_layers}")
+            raise ValueError(
+                f"hidden_size and num_layers must be greater than zero, got {hidden_size} and {num_layers}"
+            )
         if proj_size and (mode != "LSTM" or not 0 < proj_size < hidden_size):
             raise ValueError(f"proj_size={proj_size} is only for an LSTM, and must be between 0 and hidden_size")
         if dropout and num_layers == 1:
@@ -86,7 +92,11 @@ class RNNBase(Module):
         self.num_layers, self.bias, self.batch_first = num_layers, bias, batch_first
         self.dropout, self.bidirectional = float(dropout), bidirectional
         self._all_weights: list[list[str]] = []
-        gates, width, suffixes = _GATES[mode] * hidden_size, proj_size or hidden_size, ["", "_reverse"][: 1 + bidirectional]
+        gates, width, suffixes = (
+            _GATES[mode] * hidden_size,
+            proj_size or hidden_size,
+            ["", "_reverse"][: 1 + bidirectional],
+        )
         for layer in range(num_layers):
             shapes: dict[str, tuple[int, ...]] = {
                 "weight_ih": (gates, width * len(suffixes) if layer else input_size),
@@ -120,7 +130,9 @@ class RNNBase(Module):
         """Packages refresh this cache of PyTorch's. Here the weights are looked up by name on every call."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({key: value for key, value in state.items() if key not in ("_flat_weights", "_flat_weight_refs")})
+        super().__setstate__(
+            {key: value for key, value in state.items() if key not in ("_flat_weights", "_flat_weight_refs")}
+        )
 
     def _run(self, rows: Tensor, batch_sizes: list[int], initial: State) -> tuple[Tensor, State]:
         directions, finals = 1 + self.bidirectional, []
@@ -245,7 +257,9 @@ class RNNCell(RNNCellBase):
 
 
 class LSTMCell(RNNCellBase):
-    def __init__(self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None) -> None:
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
         super().__init__(input_size, hidden_size, bias, 4, device, dtype)
 
     def forward(self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
@@ -253,7 +267,9 @@ class LSTMCell(RNNCellBase):
 
 
 class GRUCell(RNNCellBase):
-    def __init__(self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None) -> None:
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
         super().__init__(input_size, hidden_size, bias, 3, device, dtype)
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:

@@ -28,12 +28,16 @@ def get_total_norm(
     norms = [vector_norm(tensor, float(norm_type)) for tensor in _listed(tensors) if tensor.numel()]
     total = vector_norm(stack(norms), float(norm_type)) if norms else zeros(())
     if error_if_nonfinite and not total.isfinite():
-        raise RuntimeError(f"The total norm of order {norm_type} of the gradients is non-finite, so it cannot be clipped")
+        raise RuntimeError(
+            f"The total norm of order {norm_type} of the gradients is non-finite, so it cannot be clipped"
+        )
     return total
 
 
 @no_grad()
-def clip_grads_with_norm_(parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None) -> None:
+def clip_grads_with_norm_(
+    parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
     factor = float(max_norm) / (total_norm + 1e-6)
     if not factor >= 1:  # a NaN norm spreads to every gradient, as in PyTorch
         for gradient in _gradients(parameters):

@@ -53,7 +53,12 @@ def pack_padded_sequence(
 ) -> PackedSequence:
     steps = input.transpose(0, 1) if batch_first else input
     sizes = tensor(lengths).long()._array
-    if steps.ndim < 2 or not sizes.size or sizes.shape != steps.shape[1:2] or not 0 < sizes.min() <= sizes.max() <= len(steps):
+    if (
+        steps.ndim < 2
+        or not sizes.size
+        or sizes.shape != steps.shape[1:2]
+        or not 0 < sizes.min() <= sizes.max() <= len(steps)
+    ):
         raise RuntimeError(
             f"pack_padded_sequence: an input of shape {list(input.shape)} needs a length for each sequence, each "
             f"greater than 0 and within the input, but got {sizes.tolist()}"
