@@ -1,11 +1,87 @@
-py.extension_module(
-  'dispatch',
-  '../src/pullback/_kernels/dispatch.pyx',
+# -O3 only grows this code, whose vectors are explicit. Results must not depend on where the compiler would fuse a
+# multiplication with an addition.
+kernel_args = ['-O2', '-ffp-contract=off', '-fopenmp-simd']
+kernel_args += meson.get_compiler('cpp').get_supported_arguments('-Wno-psabi', '-Wno-subobject-linkage')
+
+# Parsing headers would otherwise take half of the build's time.
+few_units = ['unity=on', 'unity_size=6']
+
+kernel_sources = files(
+  'kernels/attention.cpp',
+  'kernels/conv.cpp',
+  'kernels/conv_planes.cpp',
+  'kernels/conv_stacks.cpp',
+  'kernels/conv_taps.cpp',
+  'kernels/conv_windows.cpp',
+  'kernels/copy.cpp',
+  'kernels/dropout.cpp',
+  'kernels/matmul.cpp',
+  'kernels/norms.cpp',
+  'kernels/optimizers.cpp',
+  'kernels/panel.cpp',
+  'kernels/pointwise.cpp',
+  'kernels/pooling.cpp',
+  'kernels/recurrent.cpp',
+  'kernels/reductions.cpp',
+  'kernels/rows.cpp',
+  'kernels/softmax.cpp',
+)
+
+# Oldest first: of an inline function that several builds share, the linker keeps the first copy, which all can run.
+instruction_sets = [['baseline', []]]
+if host_machine.cpu_family() == 'x86_64'
+  avx2 = ['-mavx2', '-mfma']
+  instruction_sets += [['avx2', avx2], ['avx512', avx2 + ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl']]]
+endif
+
+kernel_builds = []
+foreach instruction_set : instruction_sets
+  kernel_builds += static_library(
+    'kernels_' + instruction_set[0],
+    kernel_sources,
+    cpp_args: kernel_args + instruction_set[1] + ['-DISA=' + instruction_set[0]],
+    gnu_symbol_visibility: 'inlineshidden',
+    override_options: few_units,
+    pic: true,
+  )
+endforeach
+
+# The bindings share the table of NumPy's functions that dispatch.pyx imports.
+binding_args = ['-O2', '-DPY_ARRAY_UNIQUE_SYMBOL=pullback_numpy_api']
+
+bindings = static_library(
+  'bindings',
+  'binding/arrays.cpp',
+  'binding/attention.cpp',
+  'binding/call.cpp',
+  'binding/dropout.cpp',
+  'binding/iteration.cpp',
+  'binding/memory.cpp',
   'binding/module.cpp',
+  'binding/norms.cpp',
+  'binding/optimizers.cpp',
+  'binding/pointwise.cpp',
+  'binding/products.cpp',
+  'binding/recurrent.cpp',
+  'binding/reductions.cpp',
+  'binding/rows.cpp',
+  'binding/windows.cpp',
   'runtime/allocator.cpp',
   'runtime/instruction_sets.cpp',
   'runtime/pool.cpp',
+  cpp_args: binding_args + ['-DNO_IMPORT_ARRAY'],
+  dependencies: [numpy, py.dependency()],
+  gnu_symbol_visibility: 'inlineshidden',
+  override_options: few_units,
+  pic: true,
+)
+
+py.extension_module(
+  'dispatch',
+  '../src/pullback/_kernels/dispatch.pyx',
+  cpp_args: binding_args,
   cython_args: cython_args,
+  link_whole: [bindings] + kernel_builds,
   dependencies: [numpy, dependency('threads')],
   subdir: 'pullback/_kernels',
   install: true,

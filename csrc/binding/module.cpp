@@ -1,10 +1,12 @@
 #include "binding/module.h"
 
-#include <numpy/arrayobject.h>
-
+#include <cstdio>
 #include <cstring>
+#include <map>
+#include <string>
 
-#include "runtime/allocator.h"
+#include "binding/iteration.h"
+#include "binding/pointwise.h"
 
 namespace pullback {
 namespace {
@@ -28,24 +30,83 @@ PyDataMem_Handler handler = {
     },
 };
 
-PyObject* handler_capsule;
+PyObject* out_of_memory_error;
+
+struct Entry {
+    Binding binding;
+    int pointwise_op;  // if there is no binding
+};
+
+std::map<std::string, Entry>& registry() {
+    static auto& entries = *new std::map<std::string, Entry>;
+    return entries;
+}
+
+PyObject* raise_out_of_memory(double bytes) {
+    char message[400];
+    std::snprintf(message, sizeof message, "out of memory: unable to allocate %.6g GiB (%.17g bytes)", bytes / 0x1p30,
+                  bytes);
+    PyErr_SetString(out_of_memory_error, message);
+    return nullptr;
+}
+
+template <class T>
+bool holds_nan(const Array& array) {
+    const View view = array.view();
+    const Iteration iteration(&view, 1);
+    std::atomic<bool> found{false};
+    iteration.for_each_block(threads_for(0.03 * sizeof(T) * double(iteration.elements())),
+                             [&](const Block& block, int) {
+                                 compute(FindNan<T>{block, found});
+                             });
+    return found;
+}
 
 }  // namespace
 
-int initialize(PyObject*) {
-    if (PyArray_ImportNumPyAPI() < 0) return -1;
-    handler_capsule = PyCapsule_New(&handler, "mem_handler", nullptr);
-    return handler_capsule ? 0 : -1;
+PyObject* allocator_capsule;
+
+Native::Native(const char* name, Binding binding) { registry()[name] = {binding, -1}; }
+
+int initialize(PyObject* error_type) {
+    out_of_memory_error = Py_NewRef(error_type);
+    allocator_capsule = PyCapsule_New(&handler, "mem_handler", nullptr);
+    return allocator_capsule ? 0 : -1;
 }
 
 int install_allocator() {
-    PyObject* previous = PyDataMem_SetHandler(handler_capsule);
+    PyObject* previous = PyDataMem_SetHandler(allocator_capsule);
     Py_XDECREF(previous);
     return previous ? 0 : -1;
 }
 
-const void* find_native(const char*) { return nullptr; }
-PyObject* call_native(const void*, PyObject*, PyObject*) { Py_RETURN_NOTIMPLEMENTED; }
-int native_has_nan(PyObject*) { return -1; }
+const void* find_native(const char* name) {
+    if (const int op = find_pointwise(name); op >= 0) registry()[name] = {nullptr, op};
+    const auto entry = registry().find(name);
+    return entry == registry().end() ? nullptr : &entry->second;
+}
+
+PyObject* call_native(const void* native, PyObject* args, PyObject* out) {
+    const Entry& entry = *static_cast<const Entry*>(native);
+    try {
+        if (entry.binding) return out ? decline() : entry.binding(Call(args));
+        return apply_pointwise(entry.pointwise_op, PySequence_Fast_ITEMS(args), int(PyTuple_GET_SIZE(args)), out);
+    } catch (const Declined&) {
+        return decline();
+    } catch (const memory::Exhausted& failure) {
+        return raise_out_of_memory(failure.bytes);
+    } catch (const PythonError&) {
+        return nullptr;
+    }
+}
+
+int native_has_nan(PyObject* array) {
+    switch (number_in(array)) {
+        case Number::float32: return holds_nan<float>(Array::borrow(array));
+        case Number::float64: return holds_nan<double>(Array::borrow(array));
+        case Number::other: return -1;
+        default: return 0;
+    }
+}
 
 }  // namespace pullback

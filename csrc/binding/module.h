@@ -16,7 +16,7 @@ const void* find_native(const char* name);
 // `out`, when not null, receives the result of a pointwise kernel.
 PyObject* call_native(const void* native, PyObject* args, PyObject* out);
 
-// 1 or 0; -1 if the native code declines the array; -2 with an exception set.
+// 1 or 0, or -1 if the native code declines the array.
 int native_has_nan(PyObject* array);
 
 }  // namespace pullback

@@ -28,10 +28,10 @@ constexpr size_t huge_page = 2 << 20;
 
 // Sits just before the memory that it describes.
 struct alignas(alignment) Block {
-    size_t size;       // header included
+    size_t size;  // header included
     size_t requested;
-    Block* before;     // neighbours within a segment
-    Block* after;      // for a small block, the next in its free list
+    Block* before;  // neighbours within a segment
+    Block* after;   // for a small block, the next in its free list
     bool free;
 
     bool is_whole_segment() const { return !before && !after; }

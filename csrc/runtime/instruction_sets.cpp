@@ -1,9 +1,38 @@
 #include "runtime/instruction_sets.h"
 
 namespace pullback {
+namespace {
 
-std::vector<std::string> supported_instruction_sets() { return {"baseline"}; }
-bool select_instruction_set(const char* name) { return std::string(name) == "baseline"; }
-const char* selected_instruction_set() { return "baseline"; }
+constexpr const char* names[] = {"baseline", "avx2", "avx512"};
+
+InstructionSet best_supported() {
+#ifdef __x86_64__
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+        return wide ? InstructionSet::avx512 : InstructionSet::avx2;
+    }
+#endif
+    return InstructionSet::baseline;
+}
+
+}  // namespace
+
+std::atomic<InstructionSet> instruction_set{best_supported()};
+
+std::vector<std::string> supported_instruction_sets() { return {names, names + int(best_supported()) + 1}; }
+
+bool select_instruction_set(const char* name) {
+    for (int level = 0; level <= int(best_supported()); ++level) {
+        if (std::string(name) == names[level]) {
+            instruction_set = InstructionSet(level);
+            return true;
+        }
+    }
+    return false;
+}
+
+const char* selected_instruction_set() { return names[int(instruction_set.load())]; }
 
 }  // namespace pullback

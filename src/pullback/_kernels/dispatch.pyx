@@ -18,7 +18,7 @@ cdef extern from "binding/module.h" namespace "pullback":
     int install_allocator() except -1
     const void* find_native(const char* name)
     object call_native(const void* native, tuple args, PyObject* out)
-    int native_has_nan(object array) except -2
+    int native_has_nan(object array)
 
 
 cdef extern from "runtime/allocator.h" namespace "pullback::memory":

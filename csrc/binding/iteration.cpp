@@ -1,0 +1,110 @@
+#include "binding/iteration.h"
+
+#include <cstdlib>
+
+namespace pullback {
+
+Iteration::Iteration(const View* views, int count) : operands(count) {
+    const View& lead = views[0];
+    for (int operand = 0; operand < count; ++operand) {
+        require(views[operand].ndim <= lead.ndim);
+        data[operand] = views[operand].data;
+    }
+    // Two trivial axes in front make sure that there are rows and columns.
+    axes[ndim++] = {1, {}};
+    axes[ndim++] = {1, {}};
+    for (int dim = 0; dim < lead.ndim; ++dim) {
+        Axis axis{lead.shape[dim], {}};
+        for (int operand = 0; operand < count; ++operand) {
+            const int own = dim - (lead.ndim - views[operand].ndim);
+            if (own < 0 || views[operand].shape[own] == 1) continue;
+            require(views[operand].shape[own] == axis.size);
+            axis.strides[operand] = views[operand].strides[own];
+        }
+        total *= axis.size;
+        if (axis.size == 1) continue;
+        int place = ndim++;
+        for (; place > 2 && std::abs(axes[place - 1].strides[0]) < std::abs(axis.strides[0]); --place) {
+            axes[place] = axes[place - 1];
+        }
+        axes[place] = axis;
+    }
+    if (total == 0) return;
+    if (ndim == 2) axes[1].strides[0] = lead.item_size;
+    merge_axes();
+
+    const bool transposes = choose_row_axis(views);
+    const Index height = axes[ndim - 2].size, length = axes[ndim - 1].size;
+    columns =
+        std::min(length, transposes ? round_up(block_elements / std::min<Index>(height, 64), 64) : block_elements);
+    rows = std::min(height, std::max<Index>(block_elements / columns, transposes ? 64 : 1));
+    if (transposes && rows < height) rows -= rows % 16;
+    if (rows * columns == total) {
+        blocks = 1;
+        return;
+    }
+    row_blocks = ceil_div(height, rows);
+    column_blocks = ceil_div(length, columns);
+    blocks = total / (height * length) * row_blocks * column_blocks;
+}
+
+void Iteration::merge_axes() {
+    int kept = std::min(ndim, 3);
+    for (int dim = kept; dim < ndim; ++dim) {
+        Axis &outer = axes[kept - 1], inner = axes[dim];
+        bool adjacent = true;
+        for (int operand = 0; operand < operands; ++operand) {
+            adjacent &= outer.strides[operand] == inner.strides[operand] * inner.size;
+        }
+        if (adjacent) inner.size *= outer.size;
+        axes[adjacent ? kept - 1 : kept++] = inner;
+    }
+    ndim = kept;
+}
+
+// If an input is contiguous along another axis than the output, that axis gives the rows, and blocks are transposed.
+bool Iteration::choose_row_axis(const View* views) {
+    for (int operand = 1; operand < operands; ++operand) {
+        if (std::abs(step(operand)) <= views[operand].item_size) continue;
+        for (int dim = ndim - 2; dim >= 2; --dim) {
+            if (axes[dim].strides[operand] != views[operand].item_size) continue;
+            std::rotate(axes + dim, axes + dim + 1, axes + ndim - 1);
+            return true;
+        }
+    }
+    return false;
+}
+
+Block Iteration::block(Index index) const {
+    const Axis &down = axes[ndim - 2], &across = axes[ndim - 1];
+    const auto take = [&index](Index count) {
+        if (count == 1) return Index(0);
+        const Index position = index % count;
+        index /= count;
+        return position;
+    };
+    const Index column = take(column_blocks) * columns, row = take(row_blocks) * rows;
+    Block block;
+    block.rows = std::min(rows, down.size - row);
+    block.columns = std::min(columns, across.size - column);
+    for (int operand = 0; operand < operands; ++operand) {
+        const Index row_stride = down.strides[operand], step = across.strides[operand];
+        block.operands[operand] = {data[operand] + row * row_stride + column * step, row_stride, step};
+    }
+    for (int dim = ndim - 3; index > 0; --dim) {
+        const Index position = take(axes[dim].size);
+        for (int operand = 0; operand < operands; ++operand) {
+            block.operands[operand].data += position * axes[dim].strides[operand];
+        }
+    }
+    return block;
+}
+
+void copy_view(const View& target, const View& source) {
+    const View views[] = {target, source};
+    const Iteration iteration(views, 2);
+    const int threads = threads_for(0.06 * target.item_size * double(iteration.elements()));
+    iteration.for_each_block(threads, [&](const Block& block, int) { compute(CopyBlock{block, target.item_size}); });
+}
+
+}  // namespace pullback

@@ -1,0 +1,77 @@
+// Batch and layer normalisation.
+#include "binding/call.h"
+
+namespace pullback {
+namespace {
+
+struct NormLayout {
+    AxisSplit split;
+    Sizes parameters, statistics;
+
+    NormLayout(NormKind kind, const Array& x) {
+        if (kind == NormKind::batch) {
+            require(x.ndim() >= 2);
+            split = {x.size(0), x.size(1), x.elements(2, x.ndim())};
+            statistics.push(split.length);
+        } else {
+            require(x.ndim() >= 1);
+            split = {x.elements(0, x.ndim() - 1), x.size(-1), 1};
+            statistics.append(x.dims(), x.ndim() - 1);
+            statistics.push(1);
+        }
+        parameters.push(split.length);
+    }
+};
+
+template <class T>
+PyObject* normalise(const Call& call, NormKind kind) {
+    call.expect(4);
+    const Array x = call.contiguous<T>(0);
+    const NormLayout layout(kind, x);
+    const Array weight = call.optional<T>(1, layout.parameters), bias = call.optional<T>(2, layout.parameters);
+    const Array y = x.like(x.type()), mean = Array::create(x.type(), layout.statistics), var = mean.like(x.type());
+    execute(Norm<T>{kind, layout.split, T(call.real(3)), x.data<T>(), weight.data<T>(), bias.data<T>(), y.data<T>(),
+                    mean.data<T>(), var.data<T>()},
+            double(x.elements()));
+    return tuple_of(y, mean, var);
+}
+
+template <class T>
+PyObject* normalise_backward(const Call& call, NormKind kind) {
+    call.expect(6);
+    const Array g = call.contiguous<T>(0), x = call.contiguous<T>(1, g.shape());
+    const NormLayout layout(kind, x);
+    const Array weight = call.optional<T>(2, layout.parameters);
+    const Array mean = call.contiguous<T>(3, layout.statistics), var = call.contiguous<T>(4, layout.statistics);
+    const Array dx = x.like(x.type()), dweight = Array::create(x.type(), layout.parameters);
+    const Array dbias = dweight.like(x.type());
+    execute(NormBackward<T>{kind, layout.split, T(call.real(5)), g.data<T>(), x.data<T>(), weight.data<T>(),
+                            mean.data<T>(), var.data<T>(), dx.data<T>(), dweight.data<T>(), dbias.data<T>()},
+            double(x.elements()));
+    return tuple_of(dx, dweight, dbias);
+}
+
+template <class T>
+PyObject* batch_norm(const Call& call) {
+    return normalise<T>(call, NormKind::batch);
+}
+template <class T>
+PyObject* layer_norm(const Call& call) {
+    return normalise<T>(call, NormKind::layer);
+}
+template <class T>
+PyObject* batch_norm_backward(const Call& call) {
+    return normalise_backward<T>(call, NormKind::batch);
+}
+template <class T>
+PyObject* layer_norm_backward(const Call& call) {
+    return normalise_backward<T>(call, NormKind::layer);
+}
+
+BIND_FLOATING(batch_norm);
+BIND_FLOATING(layer_norm);
+BIND_FLOATING(batch_norm_backward);
+BIND_FLOATING(layer_norm_backward);
+
+}  // namespace
+}  // namespace pullback

@@ -1,0 +1,208 @@
+// Copies, transposes and conversions.
+#include "kernels/copy.h"
+
+#include <cstdlib>
+
+namespace pullback::ISA {
+namespace {
+
+// Of two rows `Distance` apart, what the upper (0) or lower (1) holds once their off-diagonal blocks are swapped.
+template <int Distance, int Lower>
+struct SwapBlocks {
+    static constexpr int source(int lane, int lanes) {
+        return (lane & Distance ? lanes + lane - Distance : lane) + Lower * Distance;
+    }
+};
+
+template <class V, int Distance = lanes_of<V> / 2>
+INLINE void transpose(V (&rows)[lanes_of<V>]) {
+    UNROLLED_FOR (int row = 0; row < lanes_of<V>; ++row) {
+        if (row & Distance) continue;
+        const V upper = rows[row], lower = rows[row + Distance];
+        rows[row] = shuffle<SwapBlocks<Distance, 0>>(upper, lower);
+        rows[row + Distance] = shuffle<SwapBlocks<Distance, 1>>(upper, lower);
+    }
+    if constexpr (Distance > 1) transpose<V, Distance / 2>(rows);
+}
+
+template <class T>
+INLINE void transpose_square(T* target, Index pitch, const T* source, Index stride) {
+    Vec<T> square[width<T>];
+    UNROLLED_FOR (int i = 0; i < width<T>; ++i, source += stride) square[i] = load(source);
+    transpose(square);
+    UNROLLED_FOR (int i = 0; i < width<T>; ++i, target += pitch) store(target, square[i]);
+}
+
+template <class T>
+void transpose_edge(T* target, Index pitch, const T* source, Index stride, Index rows, Index columns, Index stored) {
+    Vec<T> square[width<T>];
+    UNROLLED_FOR (int i = 0; i < width<T>; ++i) square[i] = i < columns ? load(source + i * stride, rows) : Vec<T>{};
+    transpose(square);
+    UNROLLED_FOR (int i = 0; i < width<T>; ++i) {
+        if (i < rows) store(target + i * pitch, square[i], stored);
+    }
+}
+
+template <class T>
+INLINE void transpose_tile(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns, bool padded) {
+    if (rows >= width<T> && columns >= width<T>)
+        return transpose_square(target, pitch, source.data, source.column_stride);
+    columns = std::min(columns, width<T>);
+    transpose_edge(target, pitch, source.data, source.column_stride, std::min(rows, width<T>), columns,
+                   padded ? width<T> : columns);
+}
+
+template <class T>
+void transpose_band(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns, bool padded) {
+    for (Index column = 0; column < columns; column += width<T>) {
+        transpose_tile(target + column, pitch, source.from(0, column), rows, columns - column, padded);
+    }
+}
+
+template <class T>
+void copy_rows(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns, bool padded) {
+    const Index whole = columns / width<T> * width<T>, rest = columns - whole;
+    const T* from = source.data;
+    for (Index row = 0; row < rows; ++row, target += pitch, from += source.row_stride) {
+        for (Index at = 0; at < whole; at += width<T>) store(target + at, load(from + at));
+        if (rest && padded) {
+            store(target + whole, load(from + whole, rest));
+        } else if (rest) {
+            store(target + whole, load(from + whole, rest), rest);
+        }
+    }
+}
+
+// Stores to rows that fall in the same cache sets are several times slower in turn than one row after another.
+template <class T>
+void transpose_staged_band(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns, bool padded) {
+    constexpr Index length = 512 / sizeof(T);
+    alignas(vector_bytes) T stage[width<T> * length];
+    rows = std::min(rows, width<T>);
+    for (Index column = 0; column < columns; column += length) {
+        const Index count = std::min(length, columns - column);
+        transpose_band(stage, length, source.from(0, column), rows, count, true);
+        copy_rows<T>(target + column, pitch, {stage, length, 1}, rows, count, padded);
+    }
+}
+
+// Walks whichever side is more spread out in the order of its memory.
+template <class T>
+void transpose_matrix(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns, bool padded) {
+    const bool staged = pitch * sizeof(T) % 2048 == 0 && columns > 2 * width<T>;
+    if (staged || std::abs(pitch) > std::abs(source.column_stride)) {
+        const auto band = staged ? transpose_staged_band<T> : transpose_band<T>;
+        for (Index row = 0; row < rows; row += width<T>) {
+            band(target + row * pitch, pitch, source.from(row, 0), rows - row, columns, padded);
+        }
+        return;
+    }
+    for (Index column = 0; column < columns; column += width<T>) {
+        for (Index row = 0; row < rows; row += width<T>) {
+            transpose_tile(target + row * pitch + column, pitch, source.from(row, column), rows - row, columns - column,
+                           padded);
+        }
+    }
+}
+
+template <class T>
+void gather_rows(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns, bool padded) {
+    for (Index row = 0; row < rows; ++row, target += pitch) {
+        const T* from = source.at(row, 0);
+        if (padded) store(target + (columns - 1) / width<T> * width<T>, Vec<T>{});
+        if (source.column_stride == 0) {
+            Bits<Vec<T>> copies{};  // as integers, which leaves every NaN's bits alone
+            Element<decltype(copies)> bits;
+            std::memcpy(&bits, from, sizeof bits);
+            copies += bits;
+            for_each_vector<T>(0, columns, [&](Index at, auto lanes) { store(target + at, Vec<T>(copies), lanes); });
+        } else {
+            for (Index column = 0; column < columns; ++column) target[column] = from[column * source.column_stride];
+        }
+    }
+}
+
+template <class T>
+void copy_any(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns, bool padded) {
+    if (source.column_stride == 1 || columns == 1) return copy_rows(target, pitch, source, rows, columns, padded);
+    if (source.row_stride == 1 && source.column_stride != 0 && rows > 2) {
+        return transpose_matrix(target, pitch, source, rows, columns, padded);
+    }
+    gather_rows(target, pitch, source, rows, columns, padded);
+}
+
+template <class To, class From, class Convert>
+void convert_items(const Block& block, Convert convert) {
+    const Block::Operand out = block.operands[0], in = block.operands[1];
+    const Index columns = block.columns;
+    for (Index row = 0; row < block.rows; ++row) {
+        To* target = reinterpret_cast<To*>(out.data + row * out.row_stride);
+        const From* source = reinterpret_cast<const From*>(in.data + row * in.row_stride);
+        const Index target_step = out.step / Index(sizeof(To)), source_step = in.step / Index(sizeof(From));
+        if (target_step == 1 && source_step == 1) {
+            VECTOR_FOR (Index i = 0; i < columns; ++i) target[i] = convert(source[i]);
+        } else if (target_step == 1 && source_step == 0) {
+            const To value = convert(*source);
+            VECTOR_FOR (Index i = 0; i < columns; ++i) target[i] = value;
+        } else {
+            for (Index i = 0; i < columns; ++i) target[i * target_step] = convert(source[i * source_step]);
+        }
+    }
+}
+
+template <class To, class From = To>
+void cast_items(const Block& block) {
+    convert_items<To, From>(block, [](From value) { return To(value); });
+}
+
+template <class T>
+void copy_words(const Block& block) {
+    constexpr Index size = sizeof(T);
+    const Block::Operand &out = block.operands[0], &in = block.operands[1];
+    if (out.step != size) return cast_items<T>(block);
+    const Matrix<const T> source{reinterpret_cast<const T*>(in.data), in.row_stride / size, in.step / size};
+    copy_matrix(reinterpret_cast<T*>(out.data), out.row_stride / size, source, block.rows, block.columns);
+}
+
+template <class T>
+void run(const ConvertBlock<T>& problem) {
+    switch (problem.source) {
+        case Number::float32: return cast_items<T, float>(problem.block);
+        case Number::float64: return cast_items<T, double>(problem.block);
+        case Number::int64: return cast_items<T, int64_t>(problem.block);
+        case Number::int32: return cast_items<T, int32_t>(problem.block);
+        case Number::uint8: return cast_items<T, uint8_t>(problem.block);
+        default: return convert_items<T, uint8_t>(problem.block, [](uint8_t flag) { return T(int(flag != 0)); });
+    }
+}
+
+}  // namespace
+
+template <class T>
+void copy_matrix(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns) {
+    copy_any(target, pitch, source, rows, columns, false);
+}
+
+template <class T>
+void pack_matrix(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns) {
+    copy_any(target, pitch, source, rows, columns, true);
+}
+
+template void copy_matrix(float*, Index, Matrix<const float>, Index, Index);
+template void copy_matrix(double*, Index, Matrix<const double>, Index, Index);
+template void pack_matrix(float*, Index, Matrix<const float>, Index, Index);
+template void pack_matrix(double*, Index, Matrix<const double>, Index, Index);
+
+template <>
+void solve(const CopyBlock& problem) {
+    switch (problem.item_size) {
+        case 1: return cast_items<uint8_t>(problem.block);
+        case 2: return cast_items<uint16_t>(problem.block);
+        case 4: return copy_words<float>(problem.block);
+        default: return copy_words<double>(problem.block);
+    }
+}
+
+EXPORT_KERNEL(ConvertBlock)
+
+}  // namespace pullback::ISA

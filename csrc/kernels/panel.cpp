@@ -1,0 +1,172 @@
+#include "kernels/panel.h"
+
+namespace pullback::ISA {
+namespace {
+
+enum class Listed { neither, a, both };
+
+template <class T, int Rows, int Vectors, class Lanes>
+INLINE void write_tile(const Panel<T>& panel, Vec<T> (&sums)[Rows][Vectors], T* (&c)[Rows], Index column, Lanes last) {
+    const auto read = [&](const T* row, int j) INLINE_LAMBDA {
+        return j < Vectors - 1 ? load(row + j * width<T>) : load(row + j * width<T>, last);
+    };
+    if (panel.accumulate) {
+        UNROLLED_FOR (int i = 0; i < Rows; ++i) {
+            UNROLLED_FOR (int j = 0; j < Vectors; ++j) sums[i][j] += read(c[i], j);
+        }
+    }
+    if (panel.bias) {
+        UNROLLED_FOR (int j = 0; j < Vectors; ++j) {
+            const Vec<T> bias = read(panel.bias + column, j);
+            UNROLLED_FOR (int i = 0; i < Rows; ++i) sums[i][j] += bias;
+        }
+    }
+    UNROLLED_FOR (int i = 0; i < Rows; ++i) {
+        UNROLLED_FOR (int j = 0; j < Vectors - 1; ++j) store(c[i] + j * width<T>, sums[i][j]);
+        store(c[i] + (Vectors - 1) * width<T>, sums[i][Vectors - 1], last);
+    }
+}
+
+// The tiles of `Rows` rows from `row` up to `end`, at one `column`.
+template <class T, Listed listed, int Rows, int Vectors>
+void multiply_tiles(const Panel<T>& panel, Index row, Index end, Index column) {
+    const Index last_lanes = std::min(width<T>, panel.columns - column - (Vectors - 1) * width<T>);
+    for (; row < end; row += Rows) {
+        const T* a[Rows];
+        UNROLLED_FOR (int i = 0; i < Rows; ++i) a[i] = panel.a + panel.a_rows[row + i];
+        Vec<T> sums[Rows][Vectors];
+        UNROLLED_FOR (int i = 0; i < Rows; ++i) {
+            UNROLLED_FOR (int j = 0; j < Vectors; ++j) sums[i][j] = Vec<T>{};
+        }
+
+        const T* b = panel.b + column;
+        Index k = 0;
+        do {
+            const Index a_step = listed == Listed::neither ? k * panel.a_steps.stride : panel.a_steps.list[k];
+            const T* b_row = b + (listed == Listed::both ? panel.b_steps.list[k] : k * panel.b_steps.stride);
+            Vec<T> factors[Vectors];
+            UNROLLED_FOR (int j = 0; j < Vectors; ++j) factors[j] = load(b_row + j * width<T>);
+            UNROLLED_FOR (int i = 0; i < Rows; ++i) {
+                const Vec<T> scale = splat<Vec<T>>(a[i][a_step]);
+                UNROLLED_FOR (int j = 0; j < Vectors; ++j) sums[i][j] = multiply_add(scale, factors[j], sums[i][j]);
+            }
+        } while (++k < panel.depth);
+
+        T* c[Rows];
+        UNROLLED_FOR (int i = 0; i < Rows; ++i) c[i] = panel.c + panel.c_rows[row + i] + column;
+        if (last_lanes == width<T>) {
+            write_tile(panel, sums, c, column, Whole{});
+        } else {
+            write_tile(panel, sums, c, column, last_lanes);
+        }
+    }
+}
+
+template <class T>
+using TileLoop = void (*)(const Panel<T>&, Index, Index, Index);
+
+template <class T, Listed listed, size_t... Shape>
+void multiply_all_tiles(const Panel<T>& panel, std::index_sequence<Shape...>) {
+    static constexpr TileLoop<T> loops[] = {multiply_tiles<T, listed, Shape % tile_rows + 1, Shape / tile_rows + 1>...};
+    // One or two rows alone cannot hide the latency of a multiply-add, so they share the last full tile's rows.
+    Index rest = panel.rows % tile_rows, second_last = 0;
+    if (panel.rows > tile_rows && (rest == 1 || rest == 2)) {
+        second_last = 4;
+        rest += tile_rows - second_last;
+    }
+    const Index whole = panel.rows - rest - second_last;
+    for (Index column = 0; column < panel.columns; column += panel_width<T>) {
+        const Index vectors = std::min(tile_vectors, ceil_div(panel.columns - column, width<T>));
+        const TileLoop<T>* by_rows = loops + (vectors - 1) * tile_rows;
+        if (whole) by_rows[tile_rows - 1](panel, 0, whole, column);
+        if (second_last) by_rows[second_last - 1](panel, whole, whole + second_last, column);
+        if (rest) by_rows[rest - 1](panel, panel.rows - rest, panel.rows, column);
+    }
+}
+
+// Long dot products are summed in chunks, which keeps their error small.
+template <class T>
+constexpr Index dot_chunk = 128 * width<T>;
+
+template <class V>
+INLINE V add_pairs(V a, V b) {
+    return shuffle<Alternate<0>>(a, b) + shuffle<Alternate<1>>(a, b);
+}
+
+// Adds the sum of each vector's lanes to its total. Four vectors share their shuffles.
+template <class T, int Count>
+INLINE void add_lane_sums(T (&totals)[Count], const Vec<T> (&sums)[Count]) {
+    if constexpr (Count == 4 && width<T> >= 4) {
+        Vec<T> packed = add_pairs(add_pairs(sums[0], sums[1]), add_pairs(sums[2], sums[3]));
+        UNROLLED_FOR (Index lanes = width<T> / 4; lanes > 1; lanes /= 2) packed = add_pairs(packed, packed);
+        UNROLLED_FOR (int j = 0; j < Count; ++j) totals[j] += packed[j];
+    } else {
+        UNROLLED_FOR (int j = 0; j < Count; ++j) totals[j] += sum_lanes(sums[j])[0];
+    }
+}
+
+template <class T, int Rows, int Columns, bool Masked>
+INLINE void multiply_dot_tile(const Dots<T>& dots, Index row, Index column) {
+    const T* a = dots.a + row * dots.a_pitch;
+    const T* b[Columns];
+    UNROLLED_FOR (int j = 0; j < Columns; ++j) b[j] = dots.b + dots.b_rows[column + j];
+    T totals[Rows][Columns] = {};
+    for (Index begin = 0; begin < dots.depth; begin += dot_chunk<T>) {
+        Vec<T> sums[Rows][Columns];
+        UNROLLED_FOR (int i = 0; i < Rows; ++i) {
+            UNROLLED_FOR (int j = 0; j < Columns; ++j) sums[i][j] = Vec<T>{};
+        }
+        for_each_vector<T>(begin, std::min(dots.depth, begin + dot_chunk<T>), [&](Index k, auto lanes) INLINE_LAMBDA {
+            Vec<T> left[Rows];
+            UNROLLED_FOR (int i = 0; i < Rows; ++i) left[i] = load(a + i * dots.a_pitch + k, lanes);
+            UNROLLED_FOR (int j = 0; j < Columns; ++j) {
+                Vec<T> right = load(b[j] + k, lanes);
+                if (Masked) right = load(dots.mask + k, lanes) != 0 ? right : Vec<T>{};
+                UNROLLED_FOR (int i = 0; i < Rows; ++i) sums[i][j] = multiply_add(left[i], right, sums[i][j]);
+            }
+        });
+        UNROLLED_FOR (int i = 0; i < Rows; ++i) add_lane_sums(totals[i], sums[i]);
+    }
+    UNROLLED_FOR (int i = 0; i < Rows; ++i) {
+        UNROLLED_FOR (int j = 0; j < Columns; ++j) {
+            T& result = *dots.c.at(row + i, column + j);
+            result = dots.accumulate ? result + totals[i][j] : totals[i][j];
+        }
+    }
+}
+
+template <class T, int Columns, bool Masked>
+INLINE void multiply_dot_columns(const Dots<T>& dots, Index column) {
+    Index row = 0;
+    for (; row + 2 <= dots.rows; row += 2) multiply_dot_tile<T, 2, Columns, Masked>(dots, row, column);
+    if (row < dots.rows) multiply_dot_tile<T, 1, Columns, Masked>(dots, row, column);
+}
+
+template <class T, bool Masked>
+void multiply_all_dots(const Dots<T> dots) {
+    Index column = 0;
+    for (; column + 4 <= dots.columns; column += 4) multiply_dot_columns<T, 4, Masked>(dots, column);
+    for (; column < dots.columns; ++column) multiply_dot_columns<T, 1, Masked>(dots, column);
+}
+
+}  // namespace
+
+template <class T>
+void multiply_panel(const Panel<T>& panel) {
+    constexpr auto shapes = std::make_index_sequence<tile_rows * tile_vectors>();
+    if (panel.b_steps.list) return multiply_all_tiles<T, Listed::both>(panel, shapes);
+    if (panel.a_steps.list) return multiply_all_tiles<T, Listed::a>(panel, shapes);
+    multiply_all_tiles<T, Listed::neither>(panel, shapes);
+}
+
+template <class T>
+void multiply_dots(const Dots<T>& dots) {
+    dots.mask ? multiply_all_dots<T, true>(dots) : multiply_all_dots<T, false>(dots);
+}
+
+template void multiply_panel(const Panel<float>&);
+template void multiply_panel(const Panel<double>&);
+template void multiply_dots(const Dots<float>&);
+template void multiply_dots(const Dots<double>&);
+
+}  // namespace pullback::ISA

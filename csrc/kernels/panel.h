@@ -1,0 +1,62 @@
+// The inner loop of every product and convolution.
+//
+// A tile of c stays in registers while, for each step k, vectors of b's row k are multiplied by single elements of a.
+// Since a is read one element at a time, it can lie anywhere: with lists of offsets it is an image under a kernel.
+#pragma once
+
+#include "kernels/problems.h"
+#include "simd/vector.h"
+
+namespace pullback::ISA {
+
+constexpr Index tile_rows = 6;
+constexpr Index tile_vectors = vector_registers == 32 ? 4 : 2;
+template <class T>
+constexpr Index panel_width = tile_vectors* width<T>;
+
+// The offset of item i is list[i], or i * stride if there is no list.
+struct Offsets {
+    Index stride;
+    const Index* list;
+
+    Offsets(Index stride) : stride(stride), list(nullptr) {}
+    Offsets(const Index* list) : stride(0), list(list) {}
+    Index operator[](Index i) const { return list ? list[i] : i * stride; }
+};
+
+// c[c_rows[i] + j] = sum over k of a[a_rows[i] + a_steps[k]] * b[b_steps[k] + j], then plus the old c, then plus
+// bias[j]. Rows of b must be readable up to a whole number of vectors. If b_steps is a list, so is a_steps.
+template <class T>
+struct Panel {
+    Index rows, columns, depth;
+    const T* a;
+    Offsets a_rows, a_steps;
+    const T* b;
+    Offsets b_steps;
+    T* c;
+    Offsets c_rows;
+    bool accumulate;
+    const T* bias = nullptr;
+};
+
+template <class T>
+void multiply_panel(const Panel<T>& panel);
+
+// c[i, j] = sum over k of a[i, k] * b[b_rows[j] + k], plus the old c, with vectors along k.
+// With a `mask`, only the k at which it is nonzero count, whatever b holds at the others.
+template <class T>
+struct Dots {
+    Index rows, columns, depth;
+    const T* a;
+    Index a_pitch;
+    const T* b;
+    Offsets b_rows;
+    Matrix<T> c;
+    bool accumulate;
+    const T* mask = nullptr;
+};
+
+template <class T>
+void multiply_dots(const Dots<T>& dots);
+
+}  // namespace pullback::ISA

@@ -1,0 +1,105 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from pullback import _kernels as kernels
+
+from .checks import check, check_in_place, configurations, normal, scattered, spiked
+
+SIZES = [
+    (1, 1, 1),
+    (10, 40, 40),
+    (1, 300, 700),
+    (700, 300, 1),
+    (1, 9000, 1),
+    (3, 1030, 290),
+    (130, 1, 270),
+    (16, 128, 1000),
+    (1000, 32, 2),
+    (32, 2050, 31),
+    (401, 270, 67),
+    (70, 1024, 200),
+    (45, 33, 1100),
+]
+FLAGS = list(itertools.product([False, True], repeat=2))
+
+
+def operands(rng, dtype, m, k, n, transpose_a, transpose_b):
+    a = normal(rng, dtype, *((k, m) if transpose_a else (m, k)))
+    return a, normal(rng, dtype, *((n, k) if transpose_b else (k, n))), transpose_a, transpose_b
+
+
+@pytest.mark.parametrize("sizes", SIZES, ids=str)
+def test_matmul(sizes, dtype, rng):
+    for flags in FLAGS:
+        check(kernels.matmul, *operands(rng, dtype, *sizes, *flags), ulps=200)
+
+
+def test_random_small_sizes_and_layouts(dtype, rng):
+    for _ in range(150):
+        a, b, *flags = operands(rng, dtype, *rng.integers(1, rng.choice([8, 80], 3)), *FLAGS[rng.integers(4)])
+        check(kernels.matmul, scattered(rng, a), scattered(rng, b), *flags)
+
+
+@pytest.mark.parametrize("sizes", SIZES, ids=str)
+def test_adding_in_place_gives_the_bits_of_a_separate_addition(sizes, dtype, rng):
+    before = normal(rng, dtype, sizes[0], sizes[2])
+    for flags in FLAGS:
+        args = operands(rng, dtype, *sizes, *flags)
+        for _ in configurations():
+            out = before.copy()
+            kernels.matmul_add(out, *args)
+            np.testing.assert_array_equal(out, before + kernels.matmul(*args))
+
+
+@pytest.mark.parametrize("sizes", SIZES, ids=str)
+def test_linear(sizes, dtype, rng):
+    x, weight, *_ = operands(rng, dtype, *sizes, False, True)
+    check(kernels.linear, x, weight, normal(rng, dtype, len(weight)), ulps=200)
+    check(kernels.linear, x[0], weight, None, ulps=200)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(16, 36, 128), (16, 128, 1)],
+        [(16, 36, 1), (16, 1, 128)],
+        [(2, 1, 5, 7), (3, 7, 4)],
+        [(4, 3, 5, 7), (7, 19)],
+        [(5, 1, 7), (7, 3)],
+        [(5, 7), (2, 3, 7, 4)],
+        [(2, 400, 70), (2, 70, 90)],
+    ],
+    ids=str,
+)
+def test_batches(shapes, dtype, rng):
+    a, b = (normal(rng, dtype, *shape) for shape in shapes)
+    out = np.ones_like(a @ b)
+    check(kernels.matmul, a, b, False, False)
+    check(kernels.matmul, scattered(rng, a), scattered(rng, b), False, False)
+    check_in_place(kernels.matmul_add, [0], out, a, b, False, False)
+    check_in_place(kernels.matmul_add, [0], scattered(rng, out), a, b, False, False)
+
+
+def test_broadcast_operands(dtype, rng):
+    column = normal(rng, dtype, 50, 1)
+    check(kernels.matmul, np.broadcast_to(column, (50, 70)), np.broadcast_to(column, (50, 70)), True, False)
+
+
+def test_output_may_be_an_operand(dtype, rng):
+    x = normal(rng, dtype, 70, 70)
+    check_in_place(kernels.matmul_add, [0], x, x, x, False, True)
+
+
+@pytest.mark.parametrize("sizes", [(7, 9, 21), (40, 50, 1), (100, 40, 3)], ids=str)
+def test_zero_times_infinity_is_nan_and_stays_in_place(sizes, dtype, rng):
+    for flags in FLAGS:
+        a, b, *_ = operands(rng, dtype, *sizes, *flags)
+        check(kernels.matmul, spiked(rng, a), np.maximum(b, 0), *flags)
+        check(kernels.matmul, np.maximum(a, 0), spiked(rng, b), *flags)
+
+
+def test_empty_products():
+    assert kernels.matmul(np.ones((2, 0)), np.ones((0, 1)), False, False).tolist() == [[0], [0]]
+    assert kernels.linear(np.ones((0, 3)), np.ones((2, 3)), np.ones(2)).shape == (0, 2)
