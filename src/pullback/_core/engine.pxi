@@ -195,7 +195,7 @@ cdef class Pass:
             if primitive.variadic and position == primitive.arity - 1:
                 given = list(self.call_rule(node, <Rule>primitive.rules[position], gradient, needs))
                 results = (results[:position] + given + [None] * count)[:count]
-            elif position == last and is_tensor(gradient) and reference_count(gradient) == 1:
+            elif position == last and is_tensor(gradient) and reference_count(<PyObject*>gradient) == 1:
                 (<TensorBase>gradient).disposable = True
                 try:
                     results[position] = self.call_rule(node, <Rule>primitive.rules[position], gradient, needs)
@@ -315,7 +315,7 @@ cdef list make_private(list gradients):
     cdef Py_ssize_t index
     for index in range(len(gradients)):
         gradient, gradients[index] = gradients[index], None
-        if is_tensor(gradient) and not (reference_count(gradient) == 1 and is_sole_owner(<TensorBase>gradient)):
+        if is_tensor(gradient) and not (reference_count(<PyObject*>gradient) == 1 and is_sole_owner(<TensorBase>gradient)):
             gradient = apply(linked.clone, (gradient,))
         gradients[index] = gradient
     return gradients
@@ -336,7 +336,7 @@ cdef TensorBase fit(object given, Output output, ThreadState state):
 
 
 cdef TensorBase add_gradient(object total, object gradient, Output output, ThreadState state):
-    cdef bint is_ours = total is not None and reference_count(total) == 1
+    cdef bint is_ours = total is not None and reference_count(<PyObject*>total) == 1
     cdef Addend addend
     if type(gradient) is Addend and total is not None:
         addend = <Addend>gradient
@@ -368,7 +368,7 @@ cdef int accumulate_grad(TensorBase tensor, list holder, ThreadState state) exce
         return 0
     if gradient.dtype is not tensor.dtype:
         gradient = apply(linked.cast, (gradient, tensor.dtype))
-    elif reference_count(gradient) > 2 or not is_sole_owner(gradient):  # `holder` and this function hold it
+    elif reference_count(<PyObject*>gradient) > 2 or not is_sole_owner(gradient):  # `holder` and this function hold it
         gradient = apply(linked.clone, (gradient,))
     gradient = finished(gradient)
     if not same_layout(gradient.array, tensor.array) and tensor.levels is None:  # so that optimizers run over both alike

@@ -27,7 +27,7 @@ from pullback._core.size import Size
 cnp.import_array()
 
 cdef extern from "Python.h":
-    Py_ssize_t reference_count "Py_REFCNT"(object)
+    Py_ssize_t reference_count "Py_REFCNT"(PyObject*)  # given an object, Cython may add a reference of its own
 
 include "state.pxi"
 include "arrays.pxi"

@@ -176,11 +176,11 @@ cdef object apply(Primitive primitive, tuple given, bint may_reuse=False):
 
 cdef bint can_reuse(Primitive primitive, tuple args, int traits, ThreadState state) except -1:
     cdef TensorBase first = <TensorBase>args[0]
-    if first.storage.saver_count or traits & HAS_TANGENTS or state.observer is not None or not is_sole_owner(first):
+    if first.storage.saver_count or traits & HAS_TANGENTS or not is_sole_owner(first):
         return False
     if primitive.updates:
         return True
-    if not primitive.elementwise or (primitive.slot_count and traits & HAS_GRAD and state.grad_enabled):
+    if state.observer is not None or not primitive.elementwise or (primitive.slot_count and traits & HAS_GRAD and state.grad_enabled):
         return False
     # Only where a new result would have the same layout, on which the order of later sums depends.
     for value in args:

@@ -45,9 +45,9 @@ cdef class Saved:
     cdef bint pack(self, ThreadState state) except -1:
         """Run the pack hook. Returns whether the memory is still in use, and so still needs guarding."""
         cdef Storage storage = self.tensor.storage
-        cdef Py_ssize_t holders = reference_count(storage)
+        cdef Py_ssize_t holders = reference_count(<PyObject*>storage)
         packed = call_hook(state.saved_hooks[0], alias_of(self.tensor), state)
-        cdef bint is_held = reference_count(storage) > holders
+        cdef bint is_held = reference_count(<PyObject*>storage) > holders
         self.packed = (state.saved_hooks[1], packed, is_held)
         if is_held or self.leaf is not None:
             return True

@@ -65,7 +65,7 @@ cdef inline bint is_shared(Storage storage) except -1:
 
 cdef bint is_reachable_outside(Loan loan) except -1:
     cdef PyObject* link = <PyObject*>loan.array
-    while reference_count(<object>link) == 1 and cnp.PyArray_Check(<object>link):
+    while reference_count(link) == 1 and cnp.PyArray_Check(<object>link):
         if cnp.PyArray_BASE(<cnp.ndarray>link) == NULL:
             return not cnp.PyArray_CHKFLAGS(<cnp.ndarray>link, cnp.NPY_ARRAY_OWNDATA)
         link = cnp.PyArray_BASE(<cnp.ndarray>link)
@@ -124,10 +124,10 @@ def import_array(cnp.ndarray array not None):
 cdef bint is_sole_owner(TensorBase tensor) except -1:
     """Whether `tensor` fills its storage, and nothing else but saved values can see that memory."""
     cdef Py_ssize_t holders = 1 + 2 * tensor.storage.saver_count  # a Saved holds it twice
-    if tensor.base is not None and reference_count(tensor.base) == 1 and tensor.base.storage is tensor.storage:
+    if tensor.base is not None and reference_count(<PyObject*>tensor.base) == 1 and tensor.base.storage is tensor.storage:
         holders += 1
     return (
-        reference_count(tensor.storage) == holders
+        reference_count(<PyObject*>tensor.storage) == holders
         and not tensor.storage.address_known
         and cnp.PyArray_NBYTES(tensor.array) == cnp.PyArray_NBYTES(tensor.storage.array)
         and not overlaps_itself(tensor.array)

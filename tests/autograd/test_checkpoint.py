@@ -1,0 +1,126 @@
+import random
+
+import pytest
+from lines import assert_names, here
+
+import pullback as torch
+from pullback import nn
+from pullback.autograd import grad
+from pullback.utils.checkpoint import checkpoint, checkpoint_sequential
+
+
+def directly(function, *args, **kwargs):
+    return function(*args, **kwargs)
+
+
+def nested(function, x):
+    return checkpoint(lambda x: checkpoint(function, x * 1).sin(), x)
+
+
+def outcome(call, input_needs_grad):
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.ReLU(inplace=True), nn.Dropout(0.5), nn.Tanh())
+    x = torch.randn(5, 3, requires_grad=input_needs_grad)
+    loss = (call(net, x) ** 2).sum() + call(net, 2 * x).sum()
+    torch.rand(3)
+    slopes = grad(loss, list(net.parameters()), create_graph=True)
+    sum((each**2).sum() for each in slopes).backward()
+    return [*slopes, *[p.grad for p in net.parameters()], *net.buffers(), torch.rand(3)]
+
+
+@pytest.mark.parametrize("input_needs_grad", [False, True])
+@pytest.mark.parametrize(
+    ("call", "plain"),
+    [
+        (lambda net, x: checkpoint(net, x, use_reentrant=True), directly),
+        (lambda net, x: checkpoint(net, x, use_reentrant=False, preserve_rng_state=False), directly),
+        (lambda net, x: checkpoint_sequential(net, 2, x), directly),
+        (nested, lambda net, x: net(x).sin()),
+    ],
+)
+def test_same_bits_statistics_and_random_stream_to_second_order(call, plain, input_needs_grad):
+    for ours, expected in zip(outcome(call, input_needs_grad), outcome(plain, input_needs_grad), strict=True):
+        assert torch.equal(ours, expected)
+
+
+def test_memory_is_saved_with_a_retained_graph_too():
+    def block(x):
+        for _ in range(8):
+            x = x.tanh()
+        return x
+
+    def peak(call):
+        y = torch.rand(100_000, requires_grad=True)
+        torch.reset_peak_memory_stats()
+        before = torch.memory_allocated()
+        for _ in range(8):
+            y = call(block, y)
+        y.sum().backward(retain_graph=True)
+        return torch.max_memory_allocated() - before
+
+    assert peak(checkpoint) < 0.45 * peak(directly)
+
+
+@pytest.mark.parametrize("change", [lambda t: t.add_(1), lambda t: t.numpy().fill(9), lambda t: t[:1].data.zero_()])
+def test_captured_tensor_is_recomputed_with_its_old_value(change):
+    x, scale = torch.tensor([0.5, 1.0], requires_grad=True), torch.tensor([2.0, 3.0])
+    expected = grad((x * scale).sin().sum(), x)[0]
+    loss = checkpoint(lambda x: (x * scale).sin().sum(), x)
+    change(scale)
+    changed = scale.tolist()
+    assert torch.equal(grad(loss, x)[0], expected)
+    assert scale.tolist() == changed
+
+
+def test_state_that_the_function_reads_and_updates_changes_once():
+    x, count, level = torch.tensor(0.5, requires_grad=True), torch.tensor(1.0), torch.tensor(1.0)
+
+    def step(x):
+        count.add_(1)
+        level.data = level * 2
+        return (x * count * level).exp()
+
+    loss = checkpoint(step, x) + checkpoint(step, x)
+    assert grad(loss, x)[0].item() == pytest.approx((4 * (4 * x).exp() + 12 * (12 * x).exp()).item())
+    assert (count.item(), level.item()) == (3, 4)
+
+
+def test_changed_python_state_is_refused():
+    x, settings = torch.tensor(0.5, requires_grad=True), {"scale": 2.0}
+    loss, line = checkpoint(lambda x: (x * settings["scale"]).sin(), x), here()
+    settings["scale"] = 3.0
+    with pytest.raises(RuntimeError, match="did not repeat") as error:
+        loss.backward()
+    assert_names(error, line)
+
+
+def test_stale_weights_are_refused():
+    layer = nn.Linear(2, 2)
+    loss = checkpoint(layer, torch.ones(2, requires_grad=True)).sum()
+    layer.weight.data.add_(1)
+    with pytest.raises(RuntimeError, match="allow_stale_weights"):
+        loss.backward()
+
+
+def test_other_sources_of_randomness_are_replayed():
+    x, generator = torch.ones(4, requires_grad=True), torch.Generator().manual_seed(1)
+    y = checkpoint(lambda x: x * (torch.rand(4, generator=generator) * random.random()), x)
+    assert torch.equal(grad(y.sum(), x)[0], y)
+
+
+def test_gradient_taken_inside_and_arguments_in_containers():
+    def residual(inputs, *, power):
+        (slope,) = grad((inputs["x"].sin() ** power).sum(), inputs["x"], create_graph=True)
+        return {"loss": (slope**2).sum()}
+
+    x = torch.rand(3, requires_grad=True)
+    found, expected = (grad(call(residual, {"x": x}, power=3)["loss"], x)[0] for call in (checkpoint, directly))
+    assert torch.equal(found, expected)
+
+
+def test_function_may_write_to_its_argument():
+    x = torch.tensor([0.5, -1.0], requires_grad=True)
+    hidden = x * 1
+    loss = checkpoint(lambda h: h.mul_(2).sin(), hidden).sum()
+    assert torch.equal(grad(loss, x)[0], 2 * (2 * x).cos())
+    assert hidden.tolist() == [1, -2]
