@@ -1,10 +1,11 @@
 """pullback: automatic differentiation with PyTorch's API."""
 
-import importlib
+from importlib import import_module as _import_module
 from math import e, inf, nan, pi
-from typing import Any
+from types import ModuleType as _ModuleType
+from typing import Any as _Any
 
-from pullback import _ops
+from pullback import _lazy, _ops
 from pullback._core import Size, Tensor
 from pullback._core.dtypes import (
     bfloat16,
@@ -55,25 +56,32 @@ newaxis = None
 
 # Submodules, and these names from them, load on first use to keep the import quick.
 _ELSEWHERE = {
-    "vmap": "func",
-    "save": "serialization",
-    "load": "serialization",
-    "install": "_runner.aliases",
-    "__version__": "version",
+    name: module
+    for module, names in {
+        "_runner.aliases": "install",
+        "amp": "autocast GradScaler is_autocast_enabled is_autocast_cpu_enabled get_autocast_dtype "
+        "get_autocast_cpu_dtype get_autocast_gpu_dtype",
+        "compiler": "compile",
+        "func": "vmap",
+        "serialization": "save load",
+        "version": "__version__",
+    }.items()
+    for name in names.split()
 }
 
 
-def __getattr__(name: str) -> Any:
+# The names above hide the builtins of the same spelling, such as `any`, `int` and `max`, from the code below.
+def __getattr__(name: str) -> _Any:
+    if name == "__all__":
+        return [each for each in __dir__() if each[0] != "_" and not isinstance(globals().get(each), _ModuleType)]
     if _deferred.load_function(name):
         globals()[name] = _PUBLIC[name]
-        return _PUBLIC[name]
-    if name in _ELSEWHERE:
-        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_ELSEWHERE[name]}"), name)
-        return globals()[name]
-    if not name.startswith("__") and name.isidentifier():
-        try:
-            return importlib.import_module(f"{__name__}.{name}")
-        except ModuleNotFoundError as error:
-            if error.name != f"{__name__}.{name}":
-                raise
-    raise AttributeError(f"module 'pullback' has no attribute '{name}': pullback does not provide torch.{name}")
+    elif name in _ELSEWHERE:
+        globals()[name] = getattr(_import_module(f"{__name__}.{_ELSEWHERE[name]}"), name)
+    else:
+        return _lazy.submodule(__name__, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_deferred.FUNCTIONS, *_ELSEWHERE})

@@ -25,6 +25,7 @@ from pullback._ops import (
     rounding,
     scans,
     scatter,
+    settings,
     sharing,
     softmax,
     storage,

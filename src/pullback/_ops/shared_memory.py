@@ -59,7 +59,8 @@ def _tensors_on_storage_of(input: Tensor) -> list[Tensor]:
     if sys.getrefcount(storage) <= 3:  # `input`, this variable and the argument
         return [input]
     heap: list[Any] = gc.get_objects()
-    past = {id(each.original) for each in heap if type(each) is Saved}  # these must go on showing the old memory
+    saved: list[Any] = [each for each in heap if type(each) is Saved]
+    past = {id(each.original) for each in saved}  # these must go on showing the old memory
     return [
         each for each in heap if issubclass(type(each), Tensor) and each._storage is storage and id(each) not in past
     ]

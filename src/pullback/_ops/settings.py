@@ -1,0 +1,78 @@
+"""Process-wide flags that scripts set. They are remembered; none changes what pullback computes."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from pullback._ops import devices
+from pullback._ops.export import function
+
+_flags: dict[str, Any] = {"deterministic": False, "warn_only": False, "precision": "highest", "interop_threads": 1}
+
+
+@function()
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    if not isinstance(mode, bool):
+        raise TypeError(f"use_deterministic_algorithms(): mode must be a bool, not {type(mode).__name__}")
+    _flags.update(deterministic=mode, warn_only=warn_only)
+
+
+@function()
+def are_deterministic_algorithms_enabled() -> bool:
+    return _flags["deterministic"]
+
+
+@function()
+def is_deterministic_algorithms_warn_only_enabled() -> bool:
+    return _flags["warn_only"]
+
+
+@function()
+def set_float32_matmul_precision(precision: str) -> None:
+    """The lower settings permit less precision, and pullback never takes that up."""
+    if precision not in ("highest", "high", "medium"):
+        raise ValueError(f"matmul precision must be 'highest', 'high' or 'medium', not {precision!r}")
+    _flags["precision"] = precision
+
+
+@function()
+def get_float32_matmul_precision() -> str:
+    return _flags["precision"]
+
+
+@function()
+def set_num_interop_threads(count: int) -> None:
+    if count < 1:
+        raise RuntimeError(f"set_num_interop_threads expects a positive integer, not {count}")
+    _flags["interop_threads"] = count
+
+
+@function()
+def get_num_interop_threads() -> int:
+    return _flags["interop_threads"]
+
+
+@function()
+def set_flush_denormal(mode: bool) -> bool:
+    """False, which means that the mode cannot be set."""
+    return False
+
+
+@function()
+def get_device_module(device: Any = None) -> ModuleType:
+    return importlib.import_module(f"pullback.{devices.device('cpu' if device is None else device).type}")
+
+
+@function()
+def _assert(condition: Any, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+@function()
+def _check(cond: bool, message: Callable[[], str] | None = None) -> None:
+    if not cond:
+        raise RuntimeError("Expected cond to be True, but got False" if message is None else message())

@@ -1,0 +1,38 @@
+"""TorchScript's decorators, which leave Python as Python. Its files can be neither written nor read."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+from pullback import _absent
+from pullback.nn import Module
+
+__all__ = ["Final", "ScriptModule", "annotate", "script", "trace"]
+
+script = script_method = script_if_tracing = export = ignore = unused = interface = _absent.unchanged
+_overload = _overload_method = _absent.unchanged
+is_scripting = is_tracing = _absent.never
+save = load = _absent.refusal(
+    "pullback has no TorchScript files; save the module's state_dict() with torch.save", NotImplementedError
+)
+
+
+class ScriptModule(Module):
+    """The older base class of scripted modules. It is an ordinary module."""
+
+
+class RecursiveScriptModule(ScriptModule):
+    """For `isinstance` alone: `script` returns the module that it was given."""
+
+
+class TracerWarning(Warning):
+    pass
+
+
+def trace(func: Any, example_inputs: Any = None, *args: Any, **kwargs: Any) -> Any:
+    """`func` itself, so its control flow follows each call's inputs and not the example's."""
+    return func
+
+
+def annotate(the_type: Any, the_value: Any) -> Any:
+    return the_value

@@ -1,0 +1,65 @@
+"""The profiler of `autograd.profiler`, behind the newer interface with steps and schedules."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+from pullback.autograd import profiler as _base
+from pullback.autograd.profiler import record_function
+
+__all__ = ["ProfilerAction", "ProfilerActivity", "profile", "record_function", "schedule"]
+
+ProfilerActivity = enum.Enum("ProfilerActivity", "CPU CUDA XPU")
+ProfilerAction = enum.Enum("ProfilerAction", "NONE WARMUP RECORD RECORD_AND_SAVE")
+_Schedule = Callable[[int], ProfilerAction]
+
+
+def schedule(*, wait: int, warmup: int, active: int, repeat: int = 0, skip_first: int = 0) -> _Schedule:
+    if min(wait, warmup, active - 1, repeat, skip_first) < 0:
+        raise ValueError("schedule(): active must be positive, and no count may be negative")
+
+    def action(step: int) -> ProfilerAction:
+        cycle, place = divmod(step - skip_first, wait + warmup + active)
+        if cycle < 0 or 0 < repeat <= cycle or place < wait:
+            return ProfilerAction.NONE
+        if place < wait + warmup:
+            return ProfilerAction.WARMUP
+        return ProfilerAction.RECORD if place < wait + warmup + active - 1 else ProfilerAction.RECORD_AND_SAVE
+
+    return action
+
+
+class profile(_base.profile):
+    def __init__(
+        self, *, schedule: _Schedule | None = None, on_trace_ready: Callable[..., Any] | None = None, **options: Any
+    ) -> None:
+        super().__init__(**options)
+        self.schedule = schedule or (lambda step: ProfilerAction.RECORD)
+        self.on_trace_ready, self.step_num, self.enabled = on_trace_ready, 0, False
+        self._follow_schedule()
+
+    def _follow_schedule(self) -> None:
+        wanted = self.schedule(self.step_num) in (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
+        if wanted and not self.enabled:
+            self.function_events = _base.EventList()
+        self.enabled = wanted
+
+    def _deliver(self) -> None:
+        was_recording, self.enabled = self.enabled, False
+        if was_recording and self.on_trace_ready is not None:
+            self.on_trace_ready(self)
+
+    def step(self) -> None:
+        if self.schedule(self.step_num) is ProfilerAction.RECORD_AND_SAVE:
+            self._deliver()
+        self.step_num += 1
+        self._follow_schedule()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        self._deliver()
+
+    start = _base.profile.__enter__
+    stop = __exit__

@@ -1,0 +1,147 @@
+"""Comparing and making tensors in tests."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback._core import Tensor, dtypes
+from pullback._ops.arguments import new_shape
+from pullback._ops.creation import finish, tensor
+from pullback._ops.random import draw
+
+__all__ = ["assert_allclose", "assert_close", "make_tensor"]
+
+_TOLERANCES = {  # relative and absolute; other dtypes must match exactly
+    dtypes.float16: (1e-3, 1e-5),
+    dtypes.bfloat16: (1.6e-2, 1e-5),
+    dtypes.float32: (1.3e-6, 1e-5),
+    dtypes.float64: (1e-7, 1e-7),
+}
+
+
+def _pairs(actual: Any, expected: Any, path: str) -> Iterator[tuple[Any, Any, str]]:
+    """The leaves of two nests of the same structure."""
+    both = (actual, expected)
+    if all(isinstance(each, Mapping) for each in both):
+        if actual.keys() != expected.keys():
+            raise AssertionError(f"The keys of the mappings{path} do not match: {list(actual)} != {list(expected)}")
+        keys = list(actual)
+    elif all(isinstance(each, Sequence) and not isinstance(each, str) for each in both):
+        if len(actual) != len(expected):
+            raise AssertionError(f"The lengths of the sequences{path} differ: {len(actual)} != {len(expected)}")
+        keys = list(range(len(actual)))
+    else:
+        if actual is not None or expected is not None:
+            yield actual, expected, path
+        return
+    for key in keys:
+        yield from _pairs(actual[key], expected[key], f"{path or ' at item '}[{key!r}]")
+
+
+def _as_tensors(actual: Any, expected: Any, allow_subclasses: bool) -> list[Tensor]:
+    both = (actual, expected)
+    if allow_subclasses or type(actual) is type(expected):
+        if all(isinstance(each, Tensor) for each in both):
+            return list(both)
+        if all(isinstance(each, np.ndarray) for each in both):
+            return [tensor(each) for each in both]
+        if all(isinstance(each, (numbers.Real, np.bool_)) for each in both):
+            return [tensor(each, dtype=dtypes.float64 if isinstance(each, float) else None) for each in both]
+    raise TypeError(f"assert_close cannot compare {type(actual).__name__} with {type(expected).__name__}")
+
+
+def _mismatch(actual: Tensor, expected: Tensor, rtol: float, atol: float, equal_nan: bool) -> str | None:
+    a, b = (each._array.astype(np.float64) for each in (actual, expected))
+    with np.errstate(all="ignore"):
+        if rtol or atol or actual.is_floating_point() or expected.is_floating_point():
+            wrong = ~np.isclose(a, b, rtol, atol, equal_nan)
+        else:
+            wrong = actual._array != expected._array  # float64 cannot tell large integers apart
+        if not wrong.any():
+            return None
+        absolute, relative = np.where(wrong, abs(a - b), -1), np.where(wrong, abs(a - b) / abs(b), -1)
+    lines = [
+        f"{'Tensor-likes' if a.ndim else 'Scalars'} are not {'close' if rtol or atol else 'equal'}!\n",
+        f"Mismatched elements: {wrong.sum()} / {wrong.size} ({wrong.mean():.1%})",
+    ]
+    for kind, gaps, allowed in (("absolute", absolute, atol), ("relative", relative, rtol)):
+        at = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
+        lines.append(f"Greatest {kind} difference: {gaps[at]} at index {at} (up to {allowed} allowed)")
+    return "\n".join(lines)
+
+
+def assert_close(
+    actual: Any,
+    expected: Any,
+    *,
+    allow_subclasses: bool = True,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = False,
+    check_device: bool = True,
+    check_dtype: bool = True,
+    check_layout: bool = True,
+    check_stride: bool = False,
+    msg: str | Callable[[str], str] | None = None,
+) -> None:
+    """Require |actual - expected| <= atol + rtol * |expected| of tensors, arrays, numbers, or nests of them."""
+    __tracebackhide__ = True
+    if (rtol is None) != (atol is None):
+        raise ValueError("Both 'rtol' and 'atol' must be either specified or omitted")
+    for first, second, path in _pairs(actual, expected, ""):
+        a, b = _as_tensors(first, second, allow_subclasses)
+        attributes = {"shape": (a.shape, b.shape)}
+        if check_dtype and not isinstance(first, (numbers.Real, np.bool_)):
+            attributes["dtype"] = a.dtype, b.dtype  # type: ignore[assignment]
+        if check_stride:
+            attributes["stride()"] = a.stride(), b.stride()
+        problem = next(
+            (f"The values for attribute '{k}' do not match: {x} != {y}." for k, (x, y) in attributes.items() if x != y),
+            None,
+        )
+        default = max(_TOLERANCES.get(each.dtype, (0.0, 0.0)) for each in (a, b))
+        tolerances = default if rtol is None or atol is None else (rtol, atol)
+        if problem := problem or _mismatch(a, b, *tolerances, equal_nan):
+            problem += f"\nThe failure occurred{path}" if path else ""
+            raise AssertionError(msg(problem) if callable(msg) else msg or problem)
+
+
+def assert_allclose(
+    actual: Any, expected: Any, rtol: Any = None, atol: Any = None, equal_nan: bool = True, msg: str = ""
+) -> None:
+    """The older and more lenient `assert_close`."""
+    actual = tensor(actual)
+    if rtol is None and atol is None:
+        rtol, atol = {dtypes.float16: (1e-3, 1e-3), dtypes.float64: (1e-5, 1e-8)}.get(actual.dtype, (1e-4, 1e-5))
+    assert_close(actual, tensor(expected, dtype=actual.dtype), rtol=rtol, atol=atol, equal_nan=equal_nan, msg=msg)
+
+
+def make_tensor(
+    *shape: Any,
+    dtype: dtypes.dtype,
+    device: Any = "cpu",
+    low: float | None = None,
+    high: float | None = None,
+    requires_grad: bool = False,
+    noncontiguous: bool = False,
+    exclude_zero: bool = False,
+) -> Tensor:
+    """Uniform values in [low, high), which by default is about -9 to 9, cut to what `dtype` holds."""
+    low = max(-9 if low is None else low, -np.inf if dtype.is_signed else 0)
+    high = (2 if dtype is dtypes.bool else 9 if dtype.is_floating_point else 10) if high is None else high
+    if low >= high:
+        raise ValueError(f"make_tensor(): low must be below high, but got {low} and {high}")
+
+    def sample(source: Any, size: tuple[int, ...]) -> Any:
+        if dtype.is_floating_point:
+            return np.asarray(source.uniform(low, high, size), dtype.numpy)
+        return source.integers(int(np.ceil(low)), int(np.ceil(high)), size).astype(dtype.numpy)
+
+    made = draw((*new_shape(shape), 2 if noncontiguous else 1), None, sample)
+    if exclude_zero:
+        made.masked_fill_(made == 0, 2.0**-14 if dtype.is_floating_point else 1)
+    return finish(made[..., 0].detach(), device=device, requires_grad=requires_grad)

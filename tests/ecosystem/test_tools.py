@@ -1,0 +1,89 @@
+"""`testing`, the profiler, `multiprocessing.spawn` and grouping for `_foreach_`."""
+
+import json
+import operator
+import sys
+
+import numpy as np
+import pytest
+
+import pullback as torch
+from pullback.testing import assert_close, make_tensor
+from pullback.utils._foreach_utils import _group_tensors_by_device_and_dtype
+
+X = torch.tensor([1.0, 2.0])
+NAN = torch.tensor([float("nan")])
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "options"),
+    [
+        (X + 1e-6, X, {}),
+        (X + 0.1, X, {"rtol": 0, "atol": 0.2}),
+        (X.double(), X, {"check_dtype": False}),
+        (NAN, NAN, {"equal_nan": True}),
+        ({"a": [X, 1.0, None]}, {"a": (X, 1, None)}, {}),
+        (np.ones(2), np.ones(2), {}),
+    ],
+)
+def test_assert_close_accepts(actual, expected, options):
+    assert assert_close(actual, expected, **options) is None
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "message"),
+    [
+        (X, torch.tensor([1.0, 2.5]), r"1 / 2(.|\n)*0.5 at index \(1,\)"),
+        (X.double() + 1e-6, X.double(), "not close"),
+        (X.double(), X, "dtype"),
+        (X[None], X, "shape"),
+        (NAN, NAN, "not close"),
+        (torch.tensor(2**60), torch.tensor(2**60 + 1), "not equal"),
+        ({"a": [X, X]}, {"a": [X, -X]}, r"\['a'\]\[1\]"),
+        ([X], [X, X], "lengths"),
+        ({"a": X}, {"b": X}, "keys"),
+    ],
+)
+def test_assert_close_rejects(actual, expected, message):
+    with pytest.raises(AssertionError, match=message):
+        assert_close(actual, expected)
+
+
+def test_make_tensor():
+    torch.manual_seed(0)
+    made = make_tensor(50, dtype=torch.int8, device="cpu", low=-1, high=2, noncontiguous=True, exclude_zero=True)
+    assert set(made.tolist()) == {-1, 1} and not made.is_contiguous()
+
+
+def test_profiler_counts_ops_and_blocks(tmp_path):
+    with torch.profiler.profile(record_shapes=True) as profile, torch.profiler.record_function("block"):
+        X.exp().exp().tanh()
+    assert {each.key: each.count for each in profile.key_averages()} == {"exp": 2, "tanh": 1, "block": 1}
+    assert "[[2]]" in profile.key_averages(group_by_input_shape=True).table(sort_by="cpu_time_total")
+    profile.export_chrome_trace(tmp_path / "trace.json")
+    assert len(json.loads((tmp_path / "trace.json").read_text())["traceEvents"]) == 4
+
+
+def test_profiler_follows_its_schedule():
+    counts = []
+    schedule = torch.profiler.schedule(wait=1, warmup=1, active=2, repeat=2)
+    with torch.profiler.profile(schedule=schedule, on_trace_ready=lambda p: counts.append(len(p.events()))) as profile:
+        for _ in range(12):
+            X.exp()
+            profile.step()
+    assert counts == [2, 2]
+
+
+def test_spawn_reports_failures():
+    assert torch.multiprocessing.spawn(operator.add, (1,), nprocs=2, start_method="fork") is None
+    with pytest.raises(torch.multiprocessing.ProcessRaisedException, match="ZeroDivisionError"):
+        torch.multiprocessing.spawn(operator.truediv, (0,), nprocs=2, start_method="fork")
+    with pytest.raises(torch.multiprocessing.ProcessExitedException, match="process 1 "):
+        torch.multiprocessing.spawn(sys.exit, nprocs=2, start_method="fork")
+
+
+def test_grouping_by_dtype():
+    double = X.double()
+    groups = _group_tensors_by_device_and_dtype([[X, double, X], [None, X, double], []], with_indices=True)
+    (first, second, third), indices = groups[torch.device("cpu"), torch.float32]
+    assert indices == [0, 2] and first[1] is X and second[0] is None and second[1] is double and third == []
