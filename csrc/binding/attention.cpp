@@ -25,12 +25,12 @@ Array with_contiguous_rows(const Array& array, Index columns) {
 Array create_heads(int type, const Sizes& shape) { return Array::create_in_order(type, shape, {0, 2, 1, 3}); }
 
 template <class T>
-struct Operands {
+struct AttentionOperands {
     Array q, k, v, bias;
     AttentionInputs<T> inputs;
 
     // q, k, v and the bias begin at `first`; the scale and the causal flag are the last arguments.
-    Operands(const Call& call, int first)
+    AttentionOperands(const Call& call, int first)
         : q(call.strided<T>(first)), k(call.strided<T>(first + 1)), v(call.strided<T>(first + 2)) {
         require(q.ndim() == 4 && k.ndim() == 4 && v.ndim() == 4);
         const Index batch = q.size(0), heads = q.size(1), queries = q.size(2), keys = k.size(2);
@@ -70,7 +70,7 @@ struct Operands {
 template <class T>
 PyObject* attention(const Call& call) {
     call.expect(6);
-    const Operands<T> operands(call, 0);
+    const AttentionOperands<T> operands(call, 0);
     const Array out = create_heads(type_of<T>, operands.output_shape());
     const Array logsumexp = Array::create(type_of<T>, operands.statistics_shape());
     execute(Attention<T>{operands.inputs, heads_of<T>(out), logsumexp.data<T>()}, operands.work());
@@ -80,7 +80,7 @@ PyObject* attention(const Call& call) {
 template <class T>
 PyObject* attention_backward(const Call& call) {
     call.expect(9);
-    const Operands<T> operands(call, 1);
+    const AttentionOperands<T> operands(call, 1);
     const Array g = operands.read_output(call, 0), out = operands.read_output(call, 5);
     const Array logsumexp = call.contiguous<T>(6, operands.statistics_shape());
     const Array dq = create_heads(type_of<T>, operands.q.shape()), dk = create_heads(type_of<T>, operands.k.shape());

@@ -91,7 +91,7 @@ Block Iteration::block(Index index) const {
         const Index row_stride = down.strides[operand], step = across.strides[operand];
         block.operands[operand] = {data[operand] + row * row_stride + column * step, row_stride, step};
     }
-    for (int dim = ndim - 3; index > 0; --dim) {
+    for (int dim = ndim - 3; dim >= 2; --dim) {
         const Index position = take(axes[dim].size);
         for (int operand = 0; operand < operands; ++operand) {
             block.operands[operand].data += position * axes[dim].strides[operand];
