@@ -76,8 +76,9 @@ def test_nan_made_in_backward_names_the_forward_line(ask):
 
 
 def test_nan_from_a_custom_backward_names_the_function():
+    x = leaf(1.0)
     with pytest.raises(RuntimeError, match="'CubeBackward' returned nan"), detect_anomaly():
-        cube_with(lambda x: math.nan)(leaf(1.0) * 2).backward()
+        cube_with(lambda x: math.nan)(x * 2).backward()
 
 
 def test_nan_that_selection_drops_is_no_anomaly():

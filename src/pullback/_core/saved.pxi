@@ -35,25 +35,25 @@ cdef class Saved:
         if self.tensor.accumulator is not None and not state.allow_stale:
             self.leaf = self.tensor.accumulator
             self.leaf_array = self.leaf.memory.array
-        if use_hooks and state.saved_hooks is not None and not self.pack(state):
-            return 0
         self.join(tensor.storage)
-        if is_shared(tensor.storage):
+        if use_hooks and state.saved_hooks is not None:
+            self.pack(state)
+        if self.storage is not None and is_shared(self.storage):
             self.move_to(new_storage(memory.snapshot(tensor.array)), None)
         return 0
 
-    cdef bint pack(self, ThreadState state) except -1:
-        """Run the pack hook. Returns whether the memory is still in use, and so still needs guarding."""
-        cdef Storage storage = self.tensor.storage
+    cdef int pack(self, ThreadState state) except -1:
+        """Run the pack hook, and let go of the memory unless the hook's result or rule 2 still needs it guarded."""
+        cdef Storage storage = self.storage
         cdef Py_ssize_t holders = reference_count(<PyObject*>storage)
         packed = call_hook(state.saved_hooks[0], alias_of(self.tensor), state)
-        cdef bint is_held = reference_count(<PyObject*>storage) > holders
+        cdef bint is_held = self.moved or reference_count(<PyObject*>storage) > holders
         self.packed = (state.saved_hooks[1], packed, is_held)
-        if is_held or self.leaf is not None:
-            return True
-        shape_of(self.tensor)
-        self.tensor.array = self.tensor.storage = None
-        return False
+        if not is_held and self.leaf is None:
+            shape_of(self.tensor)
+            self.leave()
+            self.tensor.array = self.tensor.storage = None
+        return 0
 
     cdef inline int join(self, Storage storage) except -1:
         self.storage, self.next = storage, storage.first_saver
@@ -134,10 +134,10 @@ cdef class Saved:
 
     def unpack(self, Node owner=None):
         """The tensor as it was saved. A leaf that is unchanged comes back as itself."""
-        cdef TensorBase tensor = self.read(owner, thread_state())
+        cdef TensorBase leaf, tensor = self.read(owner, thread_state())
         if tensor.node is not None and tensor.node is tensor.accumulator:
             leaf = tensor.accumulator.leaf()
-            if leaf is not None and (<TensorBase>leaf).array is tensor.array and (<TensorBase>leaf).node is None:
+            if leaf is not None and leaf.array is tensor.array and leaf.node is None and leaf.tangents is tensor.tangents:
                 return leaf
         return alias_of(tensor)
 
