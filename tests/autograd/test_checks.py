@@ -97,4 +97,4 @@ def test_switch():
             leaf(-1.0).sqrt().backward()
     finally:
         set_detect_anomaly(False)
-    assert not torch.is_anomaly_enabled()
+    assert not torch.autograd.anomaly_mode.is_anomaly_enabled()
