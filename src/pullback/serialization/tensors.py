@@ -1,0 +1,239 @@
+"""Tensors as PyTorch's pickles describe them: calls that lay a view over a storage kept outside the pickle.
+
+The arguments of these calls come from the file. Each is checked for its type before it is used or shown.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+
+import pullback
+from pullback import _kernels as kernels
+from pullback._core import Tensor, dtypes, memory, wrap
+from pullback._core.memory import Array
+from pullback._ops import devices
+from pullback._ops.storage import TypedStorage, UntypedStorage, flat_block, reinterpreted
+from pullback.serialization.source import CorruptFileError
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class StorageType:
+    """Stands for a class such as torch.FloatStorage, by which a file gives a storage's dtype."""
+
+    name: str
+    dtype: dtypes.dtype
+
+
+UNTYPED = StorageType("UntypedStorage", dtypes.uint8)
+STORAGE_TYPES = {
+    dtype: StorageType(f"{prefix}Storage", dtype)
+    for prefix, dtype in {
+        "Bool": dtypes.bool,
+        "Byte": dtypes.uint8,
+        "Char": dtypes.int8,
+        "Short": dtypes.int16,
+        "Int": dtypes.int32,
+        "Long": dtypes.int64,
+        "Half": dtypes.float16,
+        "BFloat16": dtypes.bfloat16,
+        "Float": dtypes.float32,
+        "Double": dtypes.float64,
+        "ComplexFloat": dtypes.complex64,
+        "ComplexDouble": dtypes.complex128,
+    }.items()
+}
+
+
+@dataclasses.dataclass(eq=False)
+class Record:
+    """A storage on its way into a file."""
+
+    key: str
+    type: StorageType
+    bytes: Array
+
+    @property
+    def count(self) -> int:
+        return self.bytes.size // self.type.dtype.itemsize
+
+
+def parameter_class() -> Any:
+    """For comparing with. Until nn is loaded nothing is a Parameter, and an empty tuple matches nothing."""
+    return getattr(sys.modules.get("pullback.nn.parameter"), "Parameter", ())
+
+
+class Records(dict[Any, Record]):
+    """The storages of the tensors described so far."""
+
+    def describe(self, tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
+        """The function and arguments that make `tensor` again."""
+        shape, record = tensor._array.shape, self._record_of(tensor)
+        strides = tuple(max(stride, 0) for stride in tensor.stride())
+        is_parameter = isinstance(tensor, parameter_class())
+        requires_grad, hooks = tensor.requires_grad and not is_parameter, _no_hooks()
+        view = record, tensor.storage_offset(), shape, strides, requires_grad, hooks
+        call: tuple[Any, tuple[Any, ...]] = (_rebuild_tensor_v2, view)
+        if record.type.dtype is not tensor.dtype:
+            call = _rebuild_tensor_v3, (*view, tensor.dtype)
+        state = tensor.__getstate__()
+        if is_parameter:
+            arguments = Call(call), tensor.requires_grad, _no_hooks()
+            return (_rebuild_parameter_with_state, (*arguments, state)) if state else (_rebuild_parameter, arguments)
+        if state or type(tensor) is not Tensor:
+            return _rebuild_from_type_v2, (call[0], type(tensor), call[1], state or {})
+        return call
+
+    def of_storage(self, storage: TypedStorage | UntypedStorage) -> Record:
+        record = self._record_of(storage._flat)
+        is_whole = record.type.dtype is storage.dtype and record.count == len(storage)
+        return record if is_whole else self._record_of(storage._flat.clone())
+
+    def _record_of(self, tensor: Tensor) -> Record:
+        if tensor._storage not in self:
+            flat = flat_block(tensor)
+            kind = UNTYPED if flat.nbytes % tensor.dtype.itemsize else STORAGE_TYPES.get(tensor.dtype, UNTYPED)
+            self[tensor._storage] = Record(str(len(self)), kind, flat.view(np.uint8))
+        return self[tensor._storage]
+
+
+def _no_hooks() -> OrderedDict[int, Any]:
+    return OrderedDict()
+
+
+@dataclasses.dataclass
+class Call:
+    """Is pickled as a call of a function."""
+
+    reduced: tuple[Any, tuple[Any, ...]]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.reduced
+
+
+class LoadedStorage(TypedStorage):
+    """A storage on its way out of a file. It is what a `map_location` function gets."""
+
+    is_filled = is_byte_swapped = False
+
+    @classmethod
+    def allocate(cls, dtype: dtypes.dtype, count: int) -> LoadedStorage:
+        return cls._on(wrap(kernels.empty((count,), dtype.numpy)))
+
+    @property
+    def array(self) -> Array:
+        return self._flat._writable_array()
+
+    def to(self, device: Any, non_blocking: bool = False) -> LoadedStorage:
+        devices.require_cpu(device)
+        return self
+
+    def cuda(self, *args: Any, **kwargs: Any) -> LoadedStorage:
+        return self.to("cuda")
+
+
+def require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise CorruptFileError(problem)
+
+
+def is_count(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 2**63
+
+
+def _rebuild_tensor(storage: Any, offset: Any, shape: Any, strides: Any) -> Tensor:
+    return _rebuild_tensor_v2(storage, offset, shape, strides, False, None)
+
+
+def _rebuild_tensor_v2(
+    storage: Any, offset: Any, shape: Any, strides: Any, requires_grad: Any, hooks: Any, flags: Any = None
+) -> Tensor:
+    return _rebuild_tensor_v3(storage, offset, shape, strides, requires_grad, hooks, None, flags)
+
+
+def _rebuild_tensor_v3(
+    storage: Any, offset: Any, shape: Any, strides: Any, requires_grad: Any, hooks: Any, dtype: Any, flags: Any = None
+) -> Tensor:
+    require(isinstance(storage, LoadedStorage), "a tensor has no storage")
+    require(dtype is None or isinstance(dtype, dtypes.dtype), "a tensor has no valid dtype")
+    require(
+        all(isinstance(part, (tuple, list)) for part in (shape, strides))
+        and len(shape) == len(strides) <= 64
+        and all(map(is_count, (offset, *shape, *strides))),
+        "a tensor's sizes, strides and offset must be matching, non-negative integers",
+    )
+    array, dtype = storage.array, dtype or storage.dtype
+    if dtype is not storage.dtype:
+        if storage.is_byte_swapped:
+            raise NotImplementedError(f"{dtype} tensors saved with another byte order cannot be loaded")
+        array = reinterpreted(array, dtype.numpy)
+    try:
+        tensor = storage._flat._over(memory.strided(array, tuple(shape), tuple(strides), offset), ())
+    except (ValueError, OverflowError) as error:
+        raise CorruptFileError(f"a tensor does not fit its storage: {error}") from None
+    if flags is not None and dict.get(flags, "neg") is True:  # PyTorch keeps some negations pending
+        if not storage.is_filled or memory.repeats_elements(shape, strides):
+            raise NotImplementedError("this lazily negated tensor must be saved after resolve_neg()")
+        storage.is_filled = False  # one copy for each storage, or a small file could ask for any number
+        tensor = -tensor
+    return tensor.requires_grad_(requires_grad)
+
+
+def _rebuild_parameter(data: Any, requires_grad: Any = True, hooks: Any = None) -> Tensor:
+    require(type(data) is Tensor and type(requires_grad) is bool, "a parameter has no tensor")
+    return pullback.nn.Parameter(data, requires_grad)
+
+
+def _rebuild_parameter_with_state(data: Any, requires_grad: Any, hooks: Any, state: Any) -> Tensor:
+    return set_state(_rebuild_parameter(data, requires_grad), state)
+
+
+def _rebuild_from_type_v2(rebuild: Any, cls: Any, arguments: Any, state: Any) -> Tensor:
+    require(
+        any(rebuild is known for known in (_rebuild_tensor_v2, _rebuild_tensor_v3))
+        and isinstance(arguments, tuple)
+        and isinstance(cls, type)
+        and issubclass(cls, Tensor),
+        "a subclass of Tensor is not described properly",
+    )
+    plain = rebuild(*arguments)
+    return set_state(plain._as(cls).requires_grad_(plain.requires_grad), state)
+
+
+def _get_layout(name: Any) -> devices.layout:
+    require(isinstance(name, str), "a layout has no name")
+    if name != str(devices.strided):
+        raise NotImplementedError(f"pullback has no sparse tensors, so it cannot load the layout {name[:40]}")
+    return devices.strided
+
+
+def set_state(target: Any, state: Any) -> Any:
+    """What pickle's BUILD does: `__setstate__`, or else a dict of attributes that may be paired with one of slots."""
+    own_way = getattr(type(target), "__setstate__", None)
+    if own_way is not None and type(target) is not parameter_class():
+        own_way(target, state)
+        return target
+    attributes, slots = state if isinstance(state, tuple) and len(state) == 2 else (state, None)
+    for part in (attributes, slots):
+        require(part is None or (isinstance(part, dict) and all(type(name) is str for name in part)), "bad attributes")
+    if attributes:
+        vars(target).update(attributes)
+    for name, value in dict.items(slots or {}):
+        require(any(name in getattr(base, "__slots__", ()) for base in type(target).__mro__), "a slot does not exist")
+        setattr(target, name, value)
+    return target
+
+
+REBUILDERS = {
+    _rebuild_tensor: "torch._utils",
+    _rebuild_tensor_v2: "torch._utils",
+    _rebuild_tensor_v3: "torch._utils",
+    _rebuild_parameter: "torch._utils",
+    _rebuild_parameter_with_state: "torch._utils",
+    _rebuild_from_type_v2: "torch._tensor",
+    _get_layout: "torch.serialization",
+}
