@@ -1,0 +1,29 @@
+"""The functional transforms, with the names that torchvision's second version adds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from pullback._core import Tensor, dtypes
+from pullback.vision.transforms import _colour, _convert, _geometry
+from pullback.vision.transforms.functional import *  # noqa: F403
+
+horizontal_flip, vertical_flip = _geometry.hflip, _geometry.vflip
+get_num_channels, grayscale_to_rgb = _convert.get_image_num_channels, _colour.grayscale_to_rgb
+
+
+def get_size(inpt: Any) -> list[int]:
+    return _convert.get_dimensions(inpt)[1:]
+
+
+def to_image(inpt: Any) -> Tensor:
+    """A plain tensor with its channels first. The values are not scaled."""
+    if isinstance(inpt, Tensor):
+        return inpt[None] if inpt.ndim == 2 else inpt
+    return _convert.channels_first(inpt) if isinstance(inpt, np.ndarray) else _convert.pil_to_tensor(inpt)
+
+
+def to_dtype(inpt: Tensor, dtype: dtypes.dtype = dtypes.float32, scale: bool = False) -> Tensor:
+    return _convert.convert_image_dtype(inpt, dtype) if scale else inpt.to(dtype)

@@ -1,0 +1,55 @@
+"""Laying images out in a grid, and saving them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pullback as torch
+from pullback._core import Tensor
+from pullback.vision._pillow import pillow
+
+
+def _stretched(image: Tensor, value_range: tuple[float, float] | None) -> Tensor:
+    low, high = value_range or (float(image.min()), float(image.max()))
+    return (image.clamp(low, high) - low) / max(high - low, 1e-5)
+
+
+@torch.no_grad()
+def make_grid(
+    tensor: Tensor | list[Tensor],
+    nrow: int = 8,
+    padding: int = 2,
+    normalize: bool = False,
+    value_range: tuple[float, float] | None = None,
+    scale_each: bool = False,
+    pad_value: float = 0.0,
+) -> Tensor:
+    """One (C, H, W) image of a batch, `nrow` images to a row. Grey images become RGB."""
+    images = torch.stack(tensor) if isinstance(tensor, list) else tensor
+    if not isinstance(images, Tensor):
+        raise TypeError(f"tensor or list of tensors expected, got {type(tensor)}")
+    if not 2 <= images.ndim <= 4 or not images.numel() or nrow < 1 or padding < 0:
+        raise ValueError(f"make_grid cannot lay out shape {list(images.shape)} with nrow={nrow} and padding={padding}")
+    images = images[(None,) * (4 - images.ndim)]
+    if images.shape[1] == 1:
+        images = torch.cat([images] * 3, 1)
+    if normalize and scale_each:
+        images = torch.stack([_stretched(image, value_range) for image in images])
+    elif normalize:
+        images = _stretched(images, value_range)
+    count, channels, height, width = images.shape
+    if count == 1:
+        return images[0].detach()
+    columns, down, across = min(nrow, count), height + padding, width + padding
+    grid = images.new_full((channels, -(-count // columns) * down + padding, columns * across + padding), pad_value)
+    for index, image in enumerate(images):
+        top, left = index // columns * down + padding, index % columns * across + padding
+        grid[:, top : top + height, left : left + width] = image
+    return grid
+
+
+@torch.no_grad()
+def save_image(tensor: Tensor | list[Tensor], fp: Any, format: str | None = None, **kwargs: Any) -> None:
+    """Save values in [0, 1] as an 8-bit picture. Other keywords go to `make_grid`."""
+    pixels = (make_grid(tensor, **kwargs).float() * 255 + 0.5).clamp(0, 255).permute(1, 2, 0).to(torch.uint8)
+    pillow().fromarray(pixels.numpy()).save(fp, format=format)
