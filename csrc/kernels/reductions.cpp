@@ -98,7 +98,13 @@ template <class T>
 void run(const FindNan<T>& problem) {
     const Block& block = problem.block;
     const Index step = block.operands[0].step / Index(sizeof(T));
-    Vec<T> seen{};  // keeps any NaN that it meets
+    // Without its sign, a NaN is a larger integer than any number is.
+    using Magnitudes = Ints<Vec<T>>;
+    Magnitudes seen[4] = {};
+    const auto note = [](Magnitudes& largest, Vec<T> value) {
+        const Magnitudes magnitudes = Magnitudes(abs(value));
+        largest = magnitudes > largest ? magnitudes : largest;
+    };
     bool found = false;
     for (Index row = 0; row < block.rows; ++row) {
         const T* x = reinterpret_cast<const T*>(block.operands[0].data + row * block.operands[0].row_stride);
@@ -106,12 +112,14 @@ void run(const FindNan<T>& problem) {
             for (Index i = 0; i < block.columns; ++i) found |= x[i * step] != x[i * step];
             continue;
         }
-        for_each_vector<T>(0, block.columns, [&](Index at, auto lanes) {
-            const Vec<T> value = load(x + at, lanes);
-            seen = value != value ? value : seen;
-        });
+        Index at = 0;
+        for (; at + 4 * width<T> <= block.columns; at += 4 * width<T>) {
+            UNROLLED_FOR (int chain = 0; chain < 4; ++chain) note(seen[chain], load(x + at + chain * width<T>));
+        }
+        for_each_vector<T>(at, block.columns, [&](Index rest, auto lanes) { note(seen[0], load(x + rest, lanes)); });
     }
-    if (found || any(seen != seen)) problem.found.store(true, std::memory_order_relaxed);
+    UNROLLED_FOR (int chain = 1; chain < 4; ++chain) note(seen[0], Vec<T>(seen[chain]));
+    if (found || any(Vec<T>(seen[0]) != Vec<T>(seen[0]))) problem.found.store(true, std::memory_order_relaxed);
 }
 
 }  // namespace
