@@ -201,6 +201,8 @@ _evenly = kernels.Kernel("linspace", lambda xp, start, end, steps: xp.linspace(s
 @function()
 def linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, **options: Any) -> Tensor:
     kind, (count,) = dtypes.resolve(dtype), new_shape((steps,))
+    if any(isinstance(bound, Tensor) and bound.ndim for bound in (start, end)):
+        raise RuntimeError("linspace only supports numbers and 0-dimensional tensors as its start and end")
     if any(isinstance(end, Tensor) and (end.requires_grad or end._tangents or end._levels) for end in (start, end)):
         first, last = (as_tensor(value, dtypes.float64) for value in (start, end))
         return finish(first.lerp(last, wrap(_evenly(0, 1, count))).to(kind), **options)

@@ -182,9 +182,20 @@ def randint(
 
 
 @function()
-def randint_like(input: Tensor, low: Any = None, high: Any = None, *, dtype: Any = None, **options: Any) -> Tensor:
+def randint_like(
+    input: Tensor,
+    low: Any = None,
+    high: Any = None,
+    *,
+    generator: Any = None,
+    dtype: Any = None,
+    memory_format: Any = None,
+    **options: Any,
+) -> Tensor:
     low, high = (0, low) if high is None else (low, high)
-    return randint(low or 0, high, input.shape, dtype=dtypes.resolve(dtype, input.dtype), **options)
+    kind = dtypes.resolve(dtype, input.dtype)
+    made = like(input, lambda shape: _integers(low or 0, high, shape, kind, generator), memory_format)
+    return finish(made, **options)
 
 
 @function()
@@ -223,7 +234,8 @@ def uniform_(input: Tensor, a: Number = 0, b: Number = 1, *, generator: Any = No
         raise TypeError(f"uniform_() got unexpected keyword arguments {list(bounds)}")
     if not low <= high or math.isinf(high - low):
         raise RuntimeError(f"uniform_ expects to return a [from, to) range, but found from={low} and to={high}")
-    return input._copy(_floats("uniform_", "random", input.shape, input.dtype, generator) * (high - low) + low)
+    drawn = _floats("uniform_", "random", input.shape, input.dtype, generator) * (high - low) + low
+    return input._copy(drawn.masked_fill(drawn >= high, low))  # rounding can reach the excluded end
 
 
 @method()

@@ -207,7 +207,9 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, 
 
 @export(in_place=True)
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-    return scaled_sum("addbmm", input, bmm(batch1, batch2).sum(0, dtype=batch1.dtype), beta, alpha)
+    if not batch1.ndim == batch2.ndim == 3 or batch1.shape[::2] != batch2.shape[:2]:
+        raise RuntimeError(f"addbmm: cannot multiply the batches {list(batch1.shape)} and {list(batch2.shape)}")
+    return scaled_sum("addbmm", input, batch1.transpose(0, 1).flatten(1).mm(batch2.flatten(0, 1)), beta, alpha)
 
 
 def _chained(matrices: Sequence[Tensor]) -> Tensor:

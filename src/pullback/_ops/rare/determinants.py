@@ -43,8 +43,21 @@ def _at_diagonal(values: Array, directions: list[Array]) -> Array:
     return total
 
 
-def _power_of_two(x: Array) -> Array:
-    return np.ldexp(1.0, np.frexp(x)[1])
+def _diagonalized(A: Array) -> tuple[Array, Array, Array]:
+    """A = X diag(d) Y with d >= 0, by elimination with complete pivoting. X and Y are permuted unit triangles, so they
+    can be inverted at any rank; and unlike an SVD, this keeps small entries from drowning beside large ones."""
+    n = A.shape[-1]
+    rest = A.reshape(math.prod(A.shape[:-2]), n, n).copy()
+    X, d, Y = np.zeros_like(rest), np.zeros(rest.shape[:2]), np.zeros_like(rest)
+    each, free = np.arange(len(rest)), np.ones(rest.shape, bool)
+    for k in range(n):
+        i, j = np.divmod(np.where(free, abs(rest), -1).reshape(-1, n * n).argmax(1), n)
+        pivot = np.where(rest[each, i, j] == 0, 1, rest[each, i, j])[:, None]
+        d[:, k], X[:, :, k], Y[:, k] = abs(rest[each, i, j]), rest[each, :, j] / abs(pivot), rest[each, i] / pivot
+        X[each, i, k], Y[each, k, j] = np.sign(pivot[:, 0]), 1
+        free[each, i] = free[each, :, j] = False
+        rest = np.where(free, rest - rest[each, :, j, None] * Y[:, None, k], 0)
+    return X.reshape(A.shape), d.reshape(A.shape[:-1]), Y.reshape(A.shape)
 
 
 def _cofactor_kernel(matrices: Array, *directions: Array) -> Array:
@@ -53,16 +66,10 @@ def _cofactor_kernel(matrices: Array, *directions: Array) -> Array:
         quick = determinant[..., None, None] * np.linalg.inv(A).mT
         if np.isfinite(quick).all():
             return quick.astype(matrices.dtype)
-    # A = rows * (U S Vh) * columns. Scaling first keeps small entries from drowning beside large ones.
-    rows = _power_of_two(abs(A).max(-1, keepdims=True, initial=0))
-    columns = _power_of_two(abs(A / rows).max(-2, keepdims=True, initial=0))
-    scales = rows * columns
-    U, S, Vh = np.linalg.svd(A / scales)
-    inner = _at_diagonal(S, [U.mT @ (E / scales) @ Vh.mT for E in directions])
-    volume = np.sign(np.linalg.det(U @ Vh))[..., None, None] * np.exp2(
-        np.log2(rows * columns.mT).sum(-2, keepdims=True)
-    )
-    return (U @ inner @ Vh * (volume * poison / scales)).astype(matrices.dtype)
+    X, d, Y = _diagonalized(A)
+    left, right, sign = np.linalg.inv(X), np.linalg.inv(Y), np.sign(np.linalg.det(X) * np.linalg.det(Y))
+    inner = _at_diagonal(d, [left @ direction @ right for direction in directions])
+    return (left.mT @ inner @ right.mT * (sign[..., None, None] * poison)).astype(matrices.dtype)
 
 
 def _along_others(g: Tensor, A: Tensor, directions: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -107,4 +114,4 @@ def slogdet(input: Tensor) -> Slogdet:
 @export()
 def logdet(input: Tensor) -> Tensor:
     sign, size = slogdet(input)
-    return size.masked_fill(sign < 0, math.nan)
+    return size + sign.log()

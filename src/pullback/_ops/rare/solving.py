@@ -324,7 +324,8 @@ def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoin
 
 @export(name="lu")
 def _old_lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
-    return lu_factor_ex(A, pivot=pivot)[: 3 if get_infos else 2]
+    factored = lu_factor_ex(A, pivot=pivot)
+    return factored if get_infos else factored[:2]
 
 
 @export(name="lu_solve")

@@ -126,7 +126,8 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _COMPUTE_M
         raise RuntimeError(
             f"cdist needs matrices of equal width, and p >= 0; got {list(x1.shape)}, {list(x2.shape)} and {p}"
         )
-    if p == 2 and compute_mode != _COMPUTE_MODES[2] and x1.numel() * x2.shape[-2] > _MOST_DIFFERENCES:
+    is_large = x1.numel() * x2.shape[-2] > _MOST_DIFFERENCES
+    if p == 2 and (compute_mode == _COMPUTE_MODES[1] or (compute_mode == _COMPUTE_MODES[0] and is_large)):
         return _by_product(x1, x2)
     return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p if x1.shape[-1] else 1, -1)
 

@@ -1,0 +1,72 @@
+"""Random ops draw from the distributions that they name."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.stats as stats
+
+import pullback as torch
+
+COUNT = 20_000
+
+
+def blank():
+    return torch.empty(COUNT)
+
+
+DRAWS = {
+    "rand": (lambda g: torch.rand(COUNT, generator=g), stats.uniform()),
+    "randn": (lambda g: torch.randn(COUNT, generator=g), stats.norm()),
+    "normal": (lambda g: torch.normal(blank() + 2, 3.0, generator=g), stats.norm(2, 3)),
+    "normal_": (lambda g: blank().normal_(-1, 0.5, generator=g), stats.norm(-1, 0.5)),
+    "uniform_": (lambda g: blank().uniform_(-2, 3, generator=g), stats.uniform(-2, 5)),
+    "exponential_": (lambda g: blank().exponential_(4, generator=g), stats.expon(0, 0.25)),
+    "cauchy_": (lambda g: blank().cauchy_(1, 2, generator=g), stats.cauchy(1, 2)),
+    "log_normal_": (lambda g: blank().log_normal_(1, 0.5, generator=g), stats.lognorm(0.5, 0, math.e)),
+    "randint": (lambda g: torch.randint(-3, 4, (COUNT,), generator=g), stats.randint(-3, 4)),
+    "random_": (lambda g: blank().random_(5, generator=g), stats.randint(0, 5)),
+    "bernoulli": (lambda g: torch.bernoulli(blank() + 0.3, generator=g), stats.bernoulli(0.3)),
+    "geometric_": (lambda g: blank().geometric_(0.2, generator=g), stats.geom(0.2)),
+    "poisson": (lambda g: torch.poisson(blank() + 3.5, generator=g), stats.poisson(3.5)),
+    "binomial": (lambda g: torch.binomial(blank() + 9, blank() + 0.4, generator=g), stats.binom(9, 0.4)),
+    "multinomial": (lambda g: torch.tensor([1.0, 2, 1]).multinomial(COUNT, True, generator=g), stats.binom(2, 0.5)),
+    "multinomial without replacement": (
+        lambda g: torch.tensor([1.0, 2, 1]).expand(COUNT, 3).multinomial(2, generator=g)[:, 0],
+        stats.binom(2, 0.5),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_distribution_and_mean(name):
+    draw, law = DRAWS[name]
+    values = draw(torch.Generator().manual_seed(0)).double().numpy()
+    points = law.ppf(np.linspace(0.02, 0.98, 25))
+    np.testing.assert_allclose((values[:, None] <= points).mean(0), law.cdf(points), atol=2 / math.sqrt(COUNT))
+    if math.isfinite(law.var()):
+        assert values.mean() == pytest.approx(law.mean(), abs=4 * law.std() / math.sqrt(COUNT))
+        assert values.var() == pytest.approx(law.var(), rel=0.1)
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_a_generator_repeats_from_its_state_and_leaves_the_default_alone(name):
+    draw, generator, default = DRAWS[name][0], torch.Generator().manual_seed(1), torch.get_rng_state()
+    state, first, second = generator.get_state(), draw(generator), draw(generator)
+    assert not first.equal(second)
+    assert first.equal(draw(generator.set_state(state)))
+    assert default.equal(torch.get_rng_state())
+
+
+def test_randperm_puts_each_number_everywhere():
+    torch.manual_seed(0)
+    orders = torch.stack([torch.randperm(4) for _ in range(2000)])
+    assert orders.sort().values.eq(torch.arange(4)).all()
+    np.testing.assert_allclose((orders[..., None] == torch.arange(4)).double().mean(0), 0.25, atol=0.04)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_narrow_uniforms_stay_below_one(dtype):
+    torch.manual_seed(0)
+    assert torch.rand(COUNT, dtype=dtype).max() < 1
+    assert torch.empty(COUNT, dtype=dtype).uniform_(2, 3).max() < 3
