@@ -37,3 +37,4 @@ kernel(
 kernel("attention with a learned bias", lambda t, q, k, v, b: attention(q, k, v, b, 0.5, False) ** 2, *QKV, (3, 5))
 kernel("lstm_cell", lambda t, gates, cell: lstm_cell(gates, cell), (2, 12), (2, 3))
 kernel("lstm_cell hidden only", lambda t, gates, cell: lstm_cell(gates, cell)[0], (2, 12), (2, 3))
+sample("one matrix in several products", lambda t, x, w: ((x @ w).tanh() @ w.t() @ w) ** 2, (2, 3), (3, 3))

@@ -6,6 +6,7 @@ cdef Kernel CAST = kernels.cast, ASSIGN = kernels.assign
 
 cdef extern from "Python.h":
     object PyType_GenericAlloc(PyTypeObject*, Py_ssize_t)
+    void PyObject_GC_UnTrack(void*)
 
 
 cdef object size_of(cnp.ndarray array, int skipped):
@@ -15,6 +16,7 @@ cdef object size_of(cnp.ndarray array, int skipped):
         length = <object>cnp.PyArray_DIM(array, axis + skipped)
         Py_INCREF(length)
         PyTuple_SET_ITEM(size, axis, length)
+    PyObject_GC_UnTrack(<void*>size)  # it holds only ints
     return size
 
 

@@ -31,6 +31,11 @@ def flat() -> object:
     return ZERO
 
 
+def unchanged(g: object) -> object:
+    """The rule that passes the gradient on. The engine spares the call."""
+    return g
+
+
 def parameter_names(rule: Function) -> Sequence[str]:
     return getattr(rule, "reads", None) or rule.__code__.co_varnames[: rule.__code__.co_argcount]
 
@@ -55,7 +60,7 @@ def primitive(
     composition: Function | None = None,
     diagnose: Function | None = None,
     node: str | None = None,
-    **traits: bool,
+    **traits: Any,
 ) -> Primitive:
     """Define an op.
 
@@ -74,7 +79,7 @@ def primitive(
     composition  the same op in plain ops; gives forward mode, batching and rule 5 to a fused kernel
     diagnose     given arguments that the kernel refused, the message for the user, or None
     traits       elementwise, is_view, updates (the kernel edits its first argument), passes_reach,
-                 scales (it can turn a zero into NaN)
+                 scales (it can turn a zero into NaN), alone (see Addend)
     """
     if name in PRIMITIVES:
         raise ValueError(f"primitive {name} is defined twice")
@@ -82,7 +87,7 @@ def primitive(
     names = made.names = signature.replace("*", "").split()
 
     def mask(listed: str) -> int:
-        return sum(1 << names.index(each) for each in listed.replace("+", " ").split())
+        return sum(1 << names.index(each) for each in set(listed.replace("+", " ").split()))
 
     made.arity, made.variadic = len(names), "*" in signature
     made.differentiable_mask = mask(inputs) | sum(1 << i for i, rule in enumerate(vjp) if rule is not None)
@@ -108,7 +113,8 @@ def primitive(
             if read != "g":
                 slots[read] = slots.get(read, 0) | readers(read)
         order = list(slots)
-        return Rule(rule, tuple([-1 if read == "g" else order.index(read) for read in parameter_names(rule)]))
+        reads = [-1 if read == "g" else order.index(read) for read in parameter_names(rule)]
+        return Rule(rule, reads, rule is unchanged)
 
     rules: list[Rule | None] = [None] * len(names)
     for position, rule in enumerate(vjp):

@@ -26,6 +26,7 @@ cdef class Addend:
     """A gradient that is zero but for a part: `primitive(zeros, *args)`, where the op adds to its first argument.
 
     The engine adds it straight into the sum that it keeps, so a loop over `buffer[t]` is not quadratic.
+    Where there is no sum yet, `primitive.alone(*args)` gives the gradient, if the op has that.
     """
 
     cdef Primitive primitive
@@ -34,8 +35,30 @@ cdef class Addend:
     def __init__(self, Primitive primitive not None, *args):
         self.primitive, self.args = primitive, args
 
-    def onto(self, buffer):
-        return apply(self.primitive, (buffer,) + self.args)
+    def value(self, shape, dtype):
+        if self.primitive.alone is not None:
+            return apply(self.primitive.alone, self.args)
+        return apply(self.primitive, (linked.nothing(shape, dtype),) + self.args, True)
+
+    cdef bint can_join(self, TensorBase total) except -1:
+        cdef int traits = traits_of_all(self.args)
+        if (traits | traits_of(total)) & HAS_LEVELS:
+            return False
+        if traits & HAS_REACH and self.primitive.alone is not None:  # once added in, a NaN could not be repaired
+            for value in self.args:
+                if is_tensor(value) and not isfinite(kernels.sum(value._physical, tuple(range(value.ndim)), False)):
+                    return False
+        return True
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(64)
+cdef class Sum:
+    """The gradient that a node has received so far."""
+
+    cdef object total
+    cdef list totals  # instead, where the node has several outputs
 
 
 @cython.final
@@ -43,7 +66,7 @@ cdef class Pass:
     """The state of one call."""
 
     cdef ThreadState state
-    cdef dict pending  # node -> the sum so far: a tensor, or a list where the node has several outputs
+    cdef dict pending  # node -> Sum
     cdef priority_queue[pair[uint64_t, size_t]] queue  # (sequence, address of a node in `pending`)
     cdef list leaves
     cdef dict targets  # node -> {output index: gradient}; None where every leaf is wanted
@@ -97,14 +120,18 @@ cdef class Pass:
 
     cdef object arrive(self, Node node):
         """The whole gradient of a node, after its tensors' hooks."""
-        gradients = self.pending.pop(node)
-        if type(gradients) is list and all([item is None or item is zero for item in <list>gradients]):
-            if node._hooks is None and (self.targets is None or node not in self.targets):
+        cdef Sum pending = self.pending.pop(node)
+        cdef bint is_seen = node._hooks is not None or (self.targets is not None and node in self.targets)
+        gradients, pending.total = pending.total, None
+        if pending.totals is not None:
+            if not is_seen and all([item is None or item is zero for item in pending.totals]):
                 return zero
-        if type(gradients) is list:
-            gradients = [as_tensor(item, output_of(node, index)) for index, item in enumerate(<list>gradients)]
-        elif node._hooks is not None or isinstance(node, Accumulator) or (self.targets and node in self.targets):
+            gradients = [as_tensor(item, output_of(node, index)) for index, item in enumerate(pending.totals)]
+        elif is_seen or is_accumulator(node):
             gradients = as_tensor(gradients, node)
+        pending = None
+        if not is_seen:
+            return gradients
         if node._hooks is not None:
             gradients = as_list(gradients)
             self.state.in_rule = False
@@ -206,58 +233,51 @@ cdef class Pass:
         return results
 
     cdef object call_rule(self, Node node, Rule rule, object gradient, uint64_t needs):
+        if rule.is_identity:
+            return gradient
         cdef Primitive primitive = node.primitive
-        cdef tuple values = node.values
-        cdef list arguments = []
+        cdef tuple values = node.values, arguments = nones(rule.slots.size())
         cdef int slot
-        cdef Py_ssize_t position
+        cdef Py_ssize_t place, position
         if values is None and primitive.slot_count:  # another thread's pass has just freed them
             raise errors.freed_graph(node, self.site)
-        for slot in rule.slots:
+        for place in range(len(arguments)):
+            slot = rule.slots[place]
             if slot < 0:
                 value = gradient
+            elif slot >= primitive.slot_count or not primitive.slot_readers[slot] & needs:
+                continue
             elif primitive.slot_kinds[slot] == NEEDS:
                 value = tuple([
                     self.wants(node, position) for position in range(len(node.edges))
                     if primitive.differentiable_mask & bit_for(primitive, position)
                 ])
-            elif not primitive.slot_readers[slot] & needs:
-                value = None
             elif primitive.slot_kinds[slot] == ARGUMENT_TAIL:
                 value = tuple([read_value(item, node, self.state) for item in values[slot]])
             else:
                 value = read_value(values[slot], node, self.state)
-            arguments.append(value)
+            replace(arguments, place, value)
         return rule.function(*arguments)
 
     cdef int deliver(self, Node node, int index, list results, Py_ssize_t position) except -1:
         """Add `results[position]` to the node's sum. It is taken off the list, so that counts tell who holds it."""
-        cdef Output output = output_of(node, index)
-        cdef list sums = None
-        gradient, results[position] = results[position], None
-        total = self.pending.get(node)
-        if total is None:
+        cdef Sum pending = self.pending.get(node)
+        if pending is None:
+            self.pending[node] = pending = Sum.__new__(Sum)
             if node.later_outputs is not None:
-                total = [None] * (1 + len(node.later_outputs))
-            if isinstance(node, Accumulator):
+                pending.totals = [None] * (1 + len(node.later_outputs))
+            if is_accumulator(node):
                 self.leaves.append(node)
             else:
                 self.queue.push(pair[uint64_t, size_t](node.sequence, <size_t><PyObject*>node))
-        if type(total) is list:
-            self.pending[node] = sums = <list>total
-            total, sums[index] = sums[index], None
-        elif total is not None:
-            self.pending[node] = None
-        if total is zero:
-            total = None
-        if gradient is not zero:
-            total = add_gradient(total, gradient, output, self.state)
-        elif total is None:
-            total = zero
-        if sums is None:
-            self.pending[node] = total
+        cdef Output output = output_of(node, index)
+        gradient, results[position] = results[position], None
+        if pending.totals is None:
+            total, pending.total = pending.total, None
+            pending.total = add_gradient(total, gradient, output, self.state)
         else:
-            sums[index] = total
+            total, pending.totals[index] = pending.totals[index], None
+            pending.totals[index] = add_gradient(total, gradient, output, self.state)
         return 0
 
     cdef int finish_leaves(self, bint accumulate) except -1:
@@ -285,6 +305,10 @@ cdef class Pass:
             if node._hooks is not None:
                 node._hooks.after_accumulation(node, leaf, gradients)
         return 0
+
+
+cdef inline bint is_accumulator(Node node) except -1:
+    return node.primitive is None and isinstance(node, Accumulator)
 
 
 cdef inline object read_value(object value, Node owner, ThreadState state):
@@ -324,26 +348,37 @@ cdef list make_private(list gradients):
 cdef TensorBase fit(object given, Output output, ThreadState state):
     """Undo broadcasting and promotion, here once so that no rule has to."""
     if type(given) is Addend:
-        given = (<Addend>given).onto(linked.nothing(output.shape, output.dtype))
+        given = (<Addend>given).value(output.shape, output.dtype)
     cdef TensorBase gradient = <TensorBase?>as_tensor(given, output)
     if gradient.levels is not None and gradient.levels != output.levels:
         gradient = linked.sum_levels(gradient, output.levels or ())
     if not has_shape(gradient, output.shape):
-        gradient = linked.sum_to(gradient, output.shape)
+        gradient = sum_to(gradient, output.shape)
     if gradient.dtype is not output.dtype:
         gradient = apply(linked.cast, (gradient, output.dtype))
     return gradient
 
 
-cdef TensorBase add_gradient(object total, object gradient, Output output, ThreadState state):
-    cdef bint is_ours = total is not None and reference_count(<PyObject*>total) == 1
-    cdef Addend addend
-    if type(gradient) is Addend and total is not None:
-        addend = <Addend>gradient
-        if not (traits_of_all(addend.args) | traits_of(<TensorBase>total)) & HAS_LEVELS:
-            return apply(addend.primitive, (total,) + addend.args, is_ours)
-    fitted = fit(gradient, output, state)
-    return fitted if total is None else apply(linked.add, (total, fitted), is_ours)
+cpdef TensorBase sum_to(TensorBase tensor, object shape):
+    """Undo broadcasting from `shape`."""
+    cdef tuple wide = tuple(shape_of(tensor)), narrow = tuple(shape)
+    cdef Py_ssize_t axis, extra = len(wide) - len(narrow)
+    cdef list axes = [axis for axis in range(len(wide)) if axis < extra or wide[axis] != narrow[axis - extra]]
+    if extra < 0 or any([axis >= extra and narrow[axis - extra] != 1 for axis in axes]):
+        raise RuntimeError(f"a gradient of shape {list(wide)} does not fit a tensor of shape {list(narrow)}")
+    total = apply(linked.sum, (tensor, tuple(axes), extra == 0))
+    return total.view(narrow) if 0 < extra < len(axes) else total
+
+
+cdef object add_gradient(object total, object gradient, Output output, ThreadState state):
+    if gradient is zero:
+        return zero if total is None else total
+    if total is None or total is zero:
+        return fit(gradient, output, state)
+    cdef bint is_ours = reference_count(<PyObject*>total) == 1
+    if type(gradient) is Addend and (<Addend>gradient).can_join(<TensorBase>total):
+        return apply((<Addend>gradient).primitive, (total,) + (<Addend>gradient).args, is_ours)
+    return apply(linked.add, (total, fit(gradient, output, state)), is_ours)
 
 
 cdef int check_accumulation(TensorBase tensor, TensorBase gradient) except -1:

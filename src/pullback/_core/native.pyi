@@ -48,13 +48,13 @@ class Links:
     mul: Primitive
     div: Primitive
     neg: Primitive
+    sum: Primitive
     cast: Primitive
     clone: Primitive
     copy: Primitive
     window: Primitive
     window_put: Primitive
     promote: Callable[..., Any]
-    sum_to: Callable[..., Any]
     nothing: Callable[..., Any]
     repair: Callable[..., Any]
     push_tangents: Callable[..., Any]
@@ -239,8 +239,7 @@ class Promotion(enum.IntEnum):
 
 class Rule:
     function: Callable[..., Any]
-    slots: tuple[int, ...]
-    def __init__(self, function: Callable[..., Any], slots: tuple[int, ...]) -> None: ...
+    def __init__(self, function: Callable[..., Any], slots: Sequence[int], is_identity: bool) -> None: ...
 
 class Primitive:
     name: str
@@ -263,6 +262,7 @@ class Primitive:
     linear_mask: int
     covering_mask: int
     rules: tuple[Rule | None, ...]
+    alone: Primitive | None
     joint_rule: Rule | None
     names: list[str]
     output_names: list[str]
@@ -286,8 +286,9 @@ ZERO: Zero
 
 class Addend:
     def __init__(self, primitive: Primitive, *args: Any) -> None: ...
-    def onto(self, buffer: Tensor) -> Tensor: ...
+    def value(self, shape: Sequence[int], dtype: DType) -> Tensor: ...
 
+def sum_to(tensor: Tensor, shape: Sequence[int]) -> Tensor: ...
 def run_backward(
     roots: list[_Edge], seeds: list[Any], targets: list[_Edge] | None, retain: bool, create: bool, to_leaves: bool
 ) -> list[Tensor | None]: ...

@@ -23,10 +23,11 @@ cdef class Rule:
     """A vjp, and the slots that it reads. Slot -1 is the incoming gradient."""
 
     cdef readonly object function
-    cdef readonly tuple slots
+    cdef vector[int] slots
+    cdef bint is_identity
 
-    def __init__(self, function, tuple slots not None):
-        self.function, self.slots = function, slots
+    def __init__(self, function, slots, bint is_identity):
+        self.function, self.slots, self.is_identity = function, slots, is_identity
 
 
 @cython.final
@@ -40,6 +41,7 @@ cdef class Primitive:
     cdef public uint64_t differentiable_mask, promoted_mask, wrapped_mask, linear_mask, covering_mask
     cdef readonly tuple rules  # by argument
     cdef public Rule joint_rule  # or one for all
+    cdef public Primitive alone  # of an op that adds to its first argument: the op that gives just the addend
     cdef object node_class
     cdef int slot_count
     cdef int slot_kinds[MAX_SLOTS]
@@ -83,6 +85,20 @@ cdef inline uint64_t bit_for(Primitive primitive, Py_ssize_t position) except 0:
 cdef inline void put(tuple items, Py_ssize_t position, object value) noexcept:
     Py_INCREF(value)
     PyTuple_SET_ITEM(items, position, value)
+
+
+cdef inline tuple nones(Py_ssize_t count):
+    cdef tuple items = PyTuple_New(count)
+    cdef Py_ssize_t position
+    for position in range(count):
+        put(items, position, None)
+    return items
+
+
+cdef inline void replace(tuple items, Py_ssize_t position, object value) noexcept:
+    """Fill a place of a tuple from `nones` that nothing else has seen yet."""
+    release(<PyObject*>None)
+    put(items, position, value)
 
 
 cdef tuple checked(Primitive primitive, tuple args):
@@ -249,7 +265,8 @@ cdef int trace(Primitive primitive, tuple args, object result, int traits, Threa
 
 cdef Node record(Primitive primitive, tuple args, uint64_t* needs, ThreadState state):
     global last_sequence
-    cdef list edges = [None] * len(args), indices = None
+    cdef tuple edges = nones(len(args))
+    cdef list indices = None
     cdef Py_ssize_t position
     cdef TensorBase tensor
     for position in range(len(args)):
@@ -257,7 +274,7 @@ cdef Node record(Primitive primitive, tuple args, uint64_t* needs, ThreadState s
             tensor = <TensorBase>args[position]
             if tensor.needs_grad:
                 needs[0] |= bit_for(primitive, position)
-                edges[position] = edge_of(tensor)
+                replace(edges, position, edge_of(tensor))
                 if tensor.index:
                     indices = indices or [0] * len(args)
                     indices[position] = tensor.index
@@ -266,7 +283,7 @@ cdef Node record(Primitive primitive, tuple args, uint64_t* needs, ThreadState s
     if primitive.node_class is None:
         primitive.node_class = type(primitive.node_name, (Node,), {"__slots__": (), **primitive.node_attributes()})
     cdef Node node = <Node>new_instance(<PyTypeObject*>Node, <PyTypeObject*>primitive.node_class, ())
-    node.primitive, node.edges = primitive, tuple(edges)
+    node.primitive, node.edges = primitive, edges
     if indices is not None:
         node.indices = tuple(indices)
     # What a rule records is blamed on the forward op that it differentiates.
@@ -293,24 +310,27 @@ cdef int keep_values(
 ) except -1:
     """Save what the needed gradients read, and no more."""
     cdef Primitive primitive = node.primitive
-    cdef list values = [None] * primitive.slot_count
+    cdef tuple values = nones(primitive.slot_count)
     cdef int slot, kind, position
     for slot in range(primitive.slot_count):
         if not primitive.slot_readers[slot] & needs:
             continue
         kind, position = primitive.slot_kinds[slot], primitive.slot_positions[slot]
         if kind == ARGUMENT:
-            values[slot] = keep_value(node, args[position], -1, state)
+            kept = keep_value(node, args[position], -1, state)
         elif kind == OUTPUT:
             output = first if position == 0 else outputs[position] if position < len(outputs) else None
-            values[slot] = keep_value(node, output, position if position < primitive.differentiable_outputs else -1, state)
+            kept = keep_value(node, output, position if position < primitive.differentiable_outputs else -1, state)
         elif kind == SHAPE:
-            values[slot] = shape_of(<TensorBase>args[position]) if is_tensor(args[position]) else None
+            kept = shape_of(<TensorBase>args[position]) if is_tensor(args[position]) else None
         elif kind == ARGUMENT_TAIL:
-            values[slot] = tuple([keep_value(node, value, -1, state) for value in args[position:]])
+            kept = tuple([keep_value(node, value, -1, state) for value in args[position:]])
         elif kind == SHAPE_TAIL:
-            values[slot] = tuple([value.shape for value in args[position:]])
-    node.values = tuple(values)
+            kept = tuple([value.shape for value in args[position:]])
+        else:
+            continue
+        replace(values, slot, kept)
+    node.values = values
     return 0
 
 

@@ -107,8 +107,8 @@ cpdef Site user_site():
 cdef class Links:
     """What the core needs from the layer above it. Each is set beside its definition."""
 
-    cdef public Primitive add, sub, mul, div, neg, cast, clone, copy, window, window_put
-    cdef public object promote, sum_to, nothing, repair, push_tangents, run_batched, sum_levels
+    cdef public Primitive add, sub, mul, div, neg, sum, cast, clone, copy, window, window_put
+    cdef public object promote, nothing, repair, push_tangents, run_batched, sum_levels
 
 
 cdef Links linked = Links()

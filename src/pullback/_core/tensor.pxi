@@ -416,7 +416,18 @@ cdef inline object shape_of(TensorBase tensor):
 
 
 cdef inline bint has_shape(TensorBase tensor, object shape) except -1:
-    return tensor.size is shape or shape_of(tensor) == shape
+    cdef int axis
+    if tensor.size is shape:
+        return True
+    if tensor.levels is not None or type(shape) is not Size:
+        return shape_of(tensor) == shape
+    if cnp.PyArray_NDIM(array_of(tensor)) != len(<tuple>shape):
+        return False
+    for axis in range(len(<tuple>shape)):
+        if cnp.PyArray_DIM(tensor.array, axis) != <Py_ssize_t>(<tuple>shape)[axis]:
+            return False
+    tensor.size = shape
+    return True
 
 
 cdef inline bint is_leaf(TensorBase tensor) except -1:

@@ -6,19 +6,19 @@ from typing import Any
 
 from pullback import _kernels as kernels
 from pullback._core import ZERO, Primitive, Tensor, dtypes, links
-from pullback._core.define import flat, floating, pointwise
+from pullback._core.define import flat, floating, pointwise, unchanged
 from pullback._core.promotion import common_dtype
 from pullback._ops.arguments import Number, number
 from pullback._ops.export import export, method, operator, unary
 
 _BOTH = "self other"
-_add = pointwise("add", _BOTH, kernels.add, lambda g: g, lambda g: g, numbers=_BOTH, linear="self+other")
-_sub = pointwise("sub", _BOTH, kernels.sub, lambda g: g, lambda g: -g, numbers=_BOTH, linear="self+other")
+_add = pointwise("add", _BOTH, kernels.add, unchanged, unchanged, numbers=_BOTH, linear="self+other")
+_sub = pointwise("sub", _BOTH, kernels.sub, unchanged, lambda g: -g, numbers=_BOTH, linear="self+other")
 _add_scaled = pointwise(
     "add_scaled",
     "self other alpha",
     kernels.add_scaled,
-    lambda g: g,
+    unchanged,
     lambda g, alpha: g * alpha,
     linear="self+other",
     node="AddBackward0",
@@ -190,7 +190,7 @@ _addcmul = pointwise(
     "addcmul",
     "self tensor1 tensor2 value",
     kernels.addcmul,
-    lambda g: g,
+    unchanged,
     lambda g, tensor2, value: g * (tensor2 * value),
     lambda g, tensor1, value: g * (tensor1 * value),
 )
@@ -198,7 +198,7 @@ _addcdiv = floating(
     "addcdiv",
     "self tensor1 tensor2 value",
     kernels.addcdiv,
-    lambda g: g,
+    unchanged,
     lambda g, tensor2, value: g * (value / tensor2),
     lambda g, tensor1, tensor2, value: g * (-value * tensor1 / tensor2 / tensor2),
 )

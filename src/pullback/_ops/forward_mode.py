@@ -106,7 +106,7 @@ def _by_transposing(op: Primitive, args: list[Any], tangents: list[Any], outputs
         roots, seeds = [], []
         for i, value in zip(positions, pulled):
             if tangents[i] is not None and isinstance(value, Addend):
-                value = value.onto(nothing(args[i].shape, args[i].dtype))
+                value = value.value(args[i].shape, args[i].dtype)
             if tangents[i] is not None and isinstance(value, Tensor) and value._edge is not None:
                 roots.append(value._edge)
                 seeds.append(tangents[i].expand(value.shape))
@@ -125,12 +125,13 @@ def _push(op: Primitive, args: list[Any], tangents: list[Any], outputs: list[Any
         assert rule is not None
         terms.append(_call_rule(op, rule, tangents[i].expand(outputs[0].shape), args, outputs, None))
     for group in op.linear_groups:
-        if any(group & bits[i] for i in moving):
+        if any(group & bit and tangent is not None for tangent, bit in zip(tangents, bits)):
             still = [
                 nothing(a.shape, a.dtype) if isinstance(a, Tensor) and group & b else 0 for a, b in zip(args, bits)
             ]
             given = [zero if tangent is None else tangent for zero, tangent in zip(still, tangents)]
             terms.append(op(*[new if group & bit else old for new, old, bit in zip(given, args, bits)]))
+            tangents = [None if group & bit else tangent for tangent, bit in zip(tangents, bits)]  # groups may overlap
     parts = [term if isinstance(term, tuple) else (term,) for term in terms if term is not ZERO]
     return [sum(column[1:], column[0]) for column in zip(*parts)] if parts else [None]
 

@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from pullback import _kernels as kernels
-from pullback._core import Primitive, Tensor
-from pullback._core.define import bilinear, primitive
+from pullback._core import Addend, Primitive, Tensor
+from pullback._core.define import bilinear, primitive, unchanged
 from pullback._core.memory import broadcasts
 from pullback._core.native import Promotion
 from pullback._ops.arguments import Number
@@ -37,25 +37,46 @@ def _cannot_multiply(a: Tensor, b: Tensor, *flips: bool) -> str:
     return f"mat1 and mat2 shapes cannot be multiplied ({first} and {second})"
 
 
+def _term(a: Tensor, b: Tensor, flip_a: bool, flip_b: bool) -> Any:
+    """A product as a gradient. One of plain matrices needs no unbroadcasting, so it can go straight into the sum."""
+    return Addend(_product_add, a, b, flip_a, flip_b) if a.ndim == b.ndim == 2 else product(a, b, flip_a, flip_b)
+
+
+def _left_adjoint(g: Tensor, mat2: Tensor, flip_mat1: bool, flip_mat2: bool) -> Any:
+    return _term(mat2, g, flip_mat2, True) if flip_mat1 else _term(g, mat2, False, not flip_mat2)
+
+
+def _right_adjoint(g: Tensor, mat1: Tensor, flip_mat1: bool, flip_mat2: bool) -> Any:
+    return _term(g, mat1, True, flip_mat1) if flip_mat2 else _term(mat1, g, not flip_mat1, False)
+
+
 # The flags transpose an operand, so that the adjoints need no views.
 product: Primitive = bilinear(
     "mm",
-    "self mat2 flip_self flip_mat2",
+    "mat1 mat2 flip_mat1 flip_mat2",
     kernels.matmul,
-    lambda g, mat2, flip_self, flip_mat2: (
-        product(mat2, g, flip_mat2, True) if flip_self else product(g, mat2, False, not flip_mat2)
-    ),
-    lambda g, self, flip_self, flip_mat2: (
-        product(g, self, True, flip_self) if flip_mat2 else product(self, g, not flip_self, False)
-    ),
+    _left_adjoint,
+    _right_adjoint,
     batch=_batched_product,
     diagnose=_cannot_multiply,
 )
+_product_add: Primitive = primitive(
+    "mm_add",
+    "self mat1 mat2 flip_mat1 flip_mat2",
+    kernels.matmul_add,
+    [unchanged, _left_adjoint, _right_adjoint],
+    linear="self+mat1 self+mat2",
+    covering="self",
+    updates=True,
+    alone=product,
+    node="AddmmBackward0",
+)
 
 
-def _linear_input_gradient(g: Tensor, weight: Tensor) -> Tensor:
-    rows = product(_rows(g), weight, False, False)
-    return rows if g.ndim == 2 else reshaped(rows, (*g.shape[:-1], weight.shape[1]))
+def _linear_input_gradient(g: Tensor, weight: Tensor) -> Any:
+    if g.ndim == 2:
+        return Addend(_product_add, g, weight, False, False)
+    return reshaped(product(_rows(g), weight, False, False), (*g.shape[:-1], weight.shape[1]))
 
 
 def _linear_composed(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -67,7 +88,7 @@ _linear = primitive(
     "linear",
     "input weight bias",
     kernels.linear,
-    [_linear_input_gradient, lambda g, input: product(_rows(g), _rows(input), True, False), lambda g: g],
+    [_linear_input_gradient, lambda g, input: Addend(_product_add, _rows(g), _rows(input), True, False), unchanged],
     promotion=Promotion.SAME,
     composition=_linear_composed,
     diagnose=lambda input, weight, bias: _cannot_multiply(_rows(input), weight.t()),

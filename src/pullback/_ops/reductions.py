@@ -10,6 +10,7 @@ from pullback import _kernels as kernels
 from pullback._core import Primitive, Tensor, dtypes, links
 from pullback._core.define import floating, primitive
 from pullback._core.memory import broadcasts
+from pullback._core.native import sum_to
 from pullback._ops.arguments import Dims, Shape, axes_of, axis_of, integers, kept_shape, require_floating, shifted
 from pullback._ops.comparison import keep, maximum, minimum
 from pullback._ops.export import constant, export, method
@@ -51,23 +52,7 @@ def _sum_to_size(input: Tensor, *size: Any) -> Tensor:
     return input if shape == input.shape else sum_to(input, shape)
 
 
-def sum_to(input: Tensor, shape: Shape) -> Tensor:
-    """Undo broadcasting from `shape`."""
-    wide = input.shape
-    extra = len(wide) - len(shape)
-    if extra < 0:
-        raise RuntimeError(f"a gradient of shape {list(wide)} does not fit a tensor of shape {list(shape)}")
-    axes = list(range(extra))
-    for axis, length in enumerate(shape, extra):
-        if length != wide[axis]:
-            if length != 1:
-                raise RuntimeError(f"a gradient of shape {list(wide)} does not fit a tensor of shape {list(shape)}")
-            axes.append(axis)
-    total = summed(input, tuple(axes), not extra)
-    return reshaped(total, shape) if extra and len(axes) > extra else total
-
-
-links.sum_to = sum_to
+links.sum = summed
 
 
 def widened(input: Tensor, dtype: dtypes.dtype | None) -> Tensor:
