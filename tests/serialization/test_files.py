@@ -134,6 +134,11 @@ def test_map_location_to_a_gpu_is_refused(where):
         torch.load(FIXTURES / "torch-cuda.pt", map_location=where)
 
 
+def test_default_restore_location():
+    restore = torch.serialization.default_restore_location
+    assert_whole(torch.load(FIXTURES / "torch-cuda.pt", lambda storage, _: restore(storage, "cpu")), torch)
+
+
 def test_file_objects_are_used_from_where_they_stand():
     file = io.BytesIO()
     for value in (1, 2):

@@ -36,7 +36,7 @@ CALLS = [
     ("rotate", -20, 2, True, [2, 3], [1.0, 0.0, 1.0]),
     ("affine", 15, [1, -2], 1.2, [10, -5], 2),
     ("affine", -40, [0, 1], 0.8, 7, 0, [1.0], [3, 2]),
-    ("perspective", CORNERS, [[1, 1], [8, 0], [9, 5], [2, 6]]),
+    ("perspective", CORNERS, [[1, 2], [8, 0], [9, 6], [2, 5]]),
     ("rgb_to_grayscale", 3),
     ("adjust_brightness", 1.3),
     ("adjust_contrast", 0.6),

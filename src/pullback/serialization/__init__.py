@@ -1,6 +1,6 @@
 """`save` and `load`, in PyTorch's file format. See docs/files.md."""
 
-from pullback.serialization.loading import load
+from pullback.serialization.loading import default_restore_location, load
 from pullback.serialization.names import add_safe_globals, clear_safe_globals, get_safe_globals, safe_globals
 from pullback.serialization.saving import DEFAULT_PROTOCOL, save
 from pullback.serialization.source import CorruptFileError

@@ -70,6 +70,11 @@ def load(
             raise
 
 
+def default_restore_location(storage: LoadedStorage, location: Any) -> LoadedStorage:
+    """For `map_location` functions."""
+    return storage.to(location)
+
+
 def _check_start(start: bytes) -> None:
     require(start, "it is empty")
     is_safetensors, is_pointer = start[4:10] == b'\0\0\0\0{"', start.startswith(b"version https://git-lfs")

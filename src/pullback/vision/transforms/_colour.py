@@ -24,7 +24,7 @@ from pullback.vision.transforms._geometry import pad, pair
 
 def _is_tensor(img: Any) -> bool:
     """`is_tensor_image`, for transforms that know only grey and RGB tensors."""
-    if is_tensor_image(img) and (img.ndim < 3 or img.shape[-3] not in (1, 3)):
+    if is_tensor_image(img) and get_image_num_channels(img) not in (1, 3):
         raise TypeError(f"the image should have shape (..., 1 or 3, H, W), but has {list(img.shape)}")
     return isinstance(img, Tensor)
 
@@ -48,7 +48,9 @@ def rgb_to_grayscale(img: Any, num_output_channels: int = 1) -> Any:
         raise ValueError(f"num_output_channels should be either 1 or 3, not {num_output_channels}")
     if not _is_tensor(img):
         return img.convert("L") if num_output_channels == 1 else img.convert("L").convert("RGB")
-    if img.shape[-3] == 3:
+    if img.ndim == 2:
+        img = img[None]
+    elif img.shape[-3] == 3:
         red, green, blue = img.unbind(-3)
         img = (0.2989 * red + 0.587 * green + 0.114 * blue).to(img.dtype).unsqueeze(-3)
     return torch.cat([img] * num_output_channels, -3)
@@ -66,14 +68,15 @@ def adjust_contrast(img: Any, contrast_factor: float) -> Any:
     if not _is_tensor(img):
         return pillow("ImageEnhance").Contrast(img).enhance(contrast_factor)
     grey = rgb_to_grayscale(img)
-    return _blend(img, (grey if img.is_floating_point() else grey.float()).mean((-3, -2, -1), True), contrast_factor)
+    mean = (grey if img.is_floating_point() else grey.float()).mean((-2, -1), True)
+    return _blend(img, mean, contrast_factor).reshape(img.shape)
 
 
 def adjust_saturation(img: Any, saturation_factor: float) -> Any:
     _require_non_negative("saturation_factor", saturation_factor)
     if not _is_tensor(img):
         return pillow("ImageEnhance").Color(img).enhance(saturation_factor)
-    return img if img.shape[-3] == 1 else _blend(img, rgb_to_grayscale(img), saturation_factor)
+    return img if get_image_num_channels(img) == 1 else _blend(img, rgb_to_grayscale(img), saturation_factor)
 
 
 def adjust_hue(img: Any, hue_factor: float) -> Any:
@@ -86,7 +89,7 @@ def adjust_hue(img: Any, hue_factor: float) -> Any:
         hue, *others = img.convert("HSV").split()
         turned = hue.point([(value + int(hue_factor * 255)) % 256 for value in range(256)])
         return pillow().merge("HSV", (turned, *others)).convert(img.mode)
-    if img.shape[-3] == 1:
+    if get_image_num_channels(img) == 1:
         return img
     rgb = img if img.is_floating_point() else convert_image_dtype(img)
     red, green, blue = rgb.split(1, -3)
@@ -183,4 +186,4 @@ def equalize(img: Any) -> Any:
 def grayscale_to_rgb(img: Any) -> Any:
     if not is_tensor_image(img):
         return img.convert("RGB")
-    return img if get_image_num_channels(img) >= 3 else rgb_to_grayscale(img[None] if img.ndim == 2 else img, 3)
+    return img if get_image_num_channels(img) >= 3 else rgb_to_grayscale(img, 3)
