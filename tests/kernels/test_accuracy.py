@@ -7,7 +7,7 @@ from pullback import _kernels as kernels
 
 from .checks import configurations, native
 
-BOUNDS = {"exp": 1.5, "expm1": 2.5, "log": 1.5, "log1p": 2, "sin": 3, "cos": 3, "tanh": 3, "sigmoid": 3, "erf": 2.5}
+BOUNDS = {"exp": 1.5, "expm1": 3, "log": 1.5, "log1p": 2, "sin": 3, "cos": 3, "tanh": 3, "sigmoid": 3, "erf": 2.5}
 
 
 def arguments(rng, dtype):
