@@ -34,7 +34,7 @@ def in_chunks(f):
     return func.jacrev(f, chunk_size=2)
 
 
-@pytest.mark.parametrize("transforms", itertools.product([func.jacrev, func.jacfwd, in_chunks], repeat=3))
+@pytest.mark.parametrize("transforms", list(itertools.product([func.jacrev, func.jacfwd, in_chunks], repeat=3)))
 def test_third_derivative_in_any_order_of_modes(transforms):
     x, f = rand(3), with_writes
     for transform in transforms:

@@ -1,7 +1,7 @@
 """Random programs of views, writes, aliases, hooks and several losses, against the same program without mutation.
 
 The reference is plain NumPy. It carries each element's value, gradient and Hessian forward, so a write there just
-replaces numbers and nothing is ever saved. Set PROGRAMS to run more than the default.
+replaces numbers and nothing is ever saved. Set PROGRAMS and SEED to run more, and others.
 """
 
 import contextlib
@@ -9,7 +9,7 @@ import os
 from typing import NamedTuple
 
 import numpy as np
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
@@ -89,13 +89,14 @@ def scribble(gradient):
     return kept
 
 
+@seed(int(os.environ.get("SEED", 0)))
 class Programs(RuleBasedStateMachine):
-    @initialize(seed=st.integers(0, 3), stale=st.booleans())
-    def start(self, seed, stale):
+    @initialize(values=st.integers(0, 3), stale=st.booleans())
+    def start(self, values, stale):
         self.modes = contextlib.ExitStack()
         self.modes.enter_context(np.errstate(all="ignore"))
         self.modes.enter_context(torch.autograd.allow_stale_weights(stale))
-        self.may_write_leaves, self.rng = stale, np.random.default_rng(seed)
+        self.may_write_leaves, self.rng = stale, np.random.default_rng(values)
         self.handles, self.arrays, self.losses, self.penalties, self.leaves = [], [], [], [], []
         self.accumulated = np.zeros(UNKNOWNS)
         for slope in np.eye(UNKNOWNS).reshape(2, *SHAPE, UNKNOWNS):
@@ -258,13 +259,13 @@ class Programs(RuleBasedStateMachine):
             self.accumulated += sum(jet.slope for _, jet in chosen)
             self.check([leaf.grad for leaf in self.leaves], self.accumulated)
 
-    @rule(which=PICK, seed=st.integers(0, 3))
-    def first_derivative(self, which, seed):
+    @rule(which=PICK, along=st.integers(0, 3))
+    def first_derivative(self, which, along):
         if self.losses:
             loss, jet = self.losses[which % len(self.losses)]
             gradients = torch.autograd.grad(loss, self.leaves, create_graph=True, materialize_grads=True)
             self.check(gradients, jet.slope)
-            direction = np.random.default_rng(seed).uniform(-1, 1, UNKNOWNS)
+            direction = np.random.default_rng(along).uniform(-1, 1, UNKNOWNS)
             penalty = (torch.stack(gradients).flatten() * torch.tensor(direction)).sum()
             self.penalties.append((penalty, jet.curve @ direction))
 
@@ -281,7 +282,6 @@ TestPrograms = Programs.TestCase
 TestPrograms.settings = settings(
     max_examples=int(os.environ.get("PROGRAMS", 400)),
     stateful_step_count=25,
-    derandomize=True,
     database=None,
     deadline=None,
     suppress_health_check=list(HealthCheck),

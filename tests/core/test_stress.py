@@ -143,6 +143,22 @@ def test_leaf_with_a_differentiable_grad_dies_at_once():
         assert torch.memory_allocated() == before
 
 
+@pytest.mark.parametrize("hooked_first", [True, False])
+def test_cycle_through_a_hook_is_collected(hooked_first):
+    def run():
+        hidden, losses = torch.ones(1000, requires_grad=True).exp(), []
+        if hooked_first:
+            hidden.register_hook(losses.append)
+        losses.append((hidden.sin() * hidden).sum())
+        if not hooked_first:
+            hidden.register_hook(losses.append)
+        return weakref.ref(losses[0])
+
+    watched = run()
+    gc.collect()
+    assert watched() is None
+
+
 def peak_of(train):
     torch.reset_peak_memory_stats()
     before = torch.memory_allocated()

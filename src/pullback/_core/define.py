@@ -58,6 +58,7 @@ def primitive(
     covering: str = "",
     batch: Function | None = None,
     composition: Function | None = None,
+    any_layout: Function | None = None,
     diagnose: Function | None = None,
     node: str | None = None,
     **traits: Any,
@@ -77,6 +78,7 @@ def primitive(
     covering     linear arguments that reach every element of the result
     batch        the op on arguments that all have a new first axis; without it vmap uses `composition`, or loops
     composition  the same op in plain ops; gives forward mode, batching and rule 5 to a fused kernel
+    any_layout   for a view that only some strides allow: the same map for any, used on tangents and reaches
     diagnose     given arguments that the kernel refused, the message for the user, or None
     traits       elementwise, is_view, updates (the kernel edits its first argument), passes_reach,
                  scales (it can turn a zero into NaN), alone (see Addend)
@@ -101,6 +103,7 @@ def primitive(
     made.linear_mask, made.covering_mask = mask(linear), mask(covering)
     made.linear_groups = [mask(group) for group in linear.split()]
     made.batch, made.composition, made.diagnose = batch, composition, diagnose
+    made.any_layout = any_layout or made
     made.node_name = node or name.title().replace("_", "") + "Backward0"
     made.node_attributes = functools.partial(_node_attributes, made)
     for trait, value in traits.items():

@@ -108,7 +108,7 @@ class NodeHooks:
     @staticmethod
     def of(node: Node) -> NodeHooks:
         if node._hooks is None:
-            node._hooks = NodeHooks()
+            node._set_hooks(NodeHooks())
         return node._hooks
 
     def on_gradients(self, node: Node, gradients: Gradients) -> None:

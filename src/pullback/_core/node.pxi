@@ -22,16 +22,25 @@ cdef class Node(Output):
     cdef bint holds_saved
     cdef readonly bint _made_by_backward
     cdef readonly Site _site, _freed_at
-    cdef public object _hooks
+    cdef readonly object _hooks
+    cdef bint leads_to_user, is_hidden  # see collector.pxi
+    cdef PyObject* older_hidden
+    cdef PyObject* newer_hidden
     cdef object __weakref__
 
     def __dealloc__(self):
+        if self.is_hidden:
+            leave_hidden(self)
         begin_freeing(self.edges, self.values)
         self.edges = self.values = None
         end_freeing()
 
     def name(self):
         return type(self).__name__
+
+    def _set_hooks(self, node_hooks):
+        self._hooks = node_hooks
+        show_from(self)
 
     def _sequence_nr(self):
         return self.sequence
@@ -81,7 +90,7 @@ cdef class Node(Output):
             raise RuntimeError(f"{self.name()} is in a graph already")
         nodes = tuple([None if edge is None else <Node?>edge[0] for edge in edges])
         self.indices = tuple([0 if edge is None else int(edge[1]) for edge in edges])
-        self.edges = nodes
+        self.edges, self.leads_to_user = nodes, True
         self.later_outputs = [Output() for _ in range(output_count - 1)] or None
         self._site, self._made_by_backward = site, thread_state().backward_depth > 0
         last_sequence += 1

@@ -252,6 +252,9 @@ cdef int trace(Primitive primitive, tuple args, object result, int traits, Threa
         linked.push_tangents(primitive, args, result)
     if node is not None and primitive.slot_count:
         keep_values(node, args, first, outputs, needs, state)
+    if node is not None:
+        node.leads_to_user |= traits & HAS_TANGENTS or state.saved_hooks is not None
+        hide_if_plain(node)
     if state.watch is not None or (node is None and not state.in_rule and traits & (HAS_GRAD | HAS_CUT)):
         cause = None
         if traits & HAS_GRAD and node is None:

@@ -235,7 +235,7 @@ cdef int rebind(TensorBase tensor, TensorBase source) except -1:
         accumulator.memory, accumulator.rebound_at = bare_alias(source), user_site()
         if not is_alike:  # graphs recorded so far go on producing gradients of the old kind
             tensor.accumulator = new_accumulator(tensor)
-            tensor.accumulator._hooks = accumulator._hooks
+            tensor.accumulator._hooks, tensor.accumulator.leads_to_user = accumulator._hooks, accumulator.leads_to_user
     return 0
 
 

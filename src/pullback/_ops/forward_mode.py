@@ -130,7 +130,7 @@ def _push(op: Primitive, args: list[Any], tangents: list[Any], outputs: list[Any
                 nothing(a.shape, a.dtype) if isinstance(a, Tensor) and group & b else 0 for a, b in zip(args, bits)
             ]
             given = [zero if tangent is None else tangent for zero, tangent in zip(still, tangents)]
-            terms.append(op(*[new if group & bit else old for new, old, bit in zip(given, args, bits)]))
+            terms.append(op.any_layout(*[new if group & bit else old for new, old, bit in zip(given, args, bits)]))
             tangents = [None if group & bit else tangent for tangent, bit in zip(tangents, bits)]  # groups may overlap
     parts = [term if isinstance(term, tuple) else (term,) for term in terms if term is not ZERO]
     return [sum(column[1:], column[0]) for column in zip(*parts)] if parts else [None]

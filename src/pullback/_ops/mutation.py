@@ -83,6 +83,7 @@ _strided = linear_map(
     lambda xp, root, window: window.over(root),
     lambda g, window: Addend(window_add, g, window),
     is_view=True,
+    any_layout=_window,
 )
 
 

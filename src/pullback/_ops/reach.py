@@ -55,7 +55,7 @@ def _work_out(reach: Reach) -> Tensor:
             args = list(plain)
             for i in members:
                 args[i] = _marker(operands[i]) if type(operands[i]) is Operand else np.nan
-            result = op(*args)
+            result = op.any_layout(*args)
             reached = (result[reach.output_index] if isinstance(result, tuple) else result).isnan()
             mask = reached if mask is None else mask & reached
     assert mask is not None

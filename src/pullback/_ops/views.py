@@ -32,6 +32,7 @@ _view: Primitive = define_view(
     _reshaped,
     lambda g, self_shape: reshaped(g, self_shape),
     batch=lambda x, shape: _view(x, (x.shape[0], *shape)),
+    any_layout=lambda x, shape: reshaped(x, shape),
     diagnose=_cannot_view,
 )
 _permute: Primitive = define_view(
