@@ -79,3 +79,4 @@ squared("stft", lambda t, x, w: t.stft(x, 6, 2, 4, w, return_complex=False), (9,
 for p in (1, 2, 3):
     squared(f"cdist p={p}", lambda t, a, b, p=p: t.cdist(a, b, p), (2, 3, 2), (4, 2))
 sample("cdist by a product", lambda t, a, b: t.cdist(a, b, 2, "use_mm_for_euclid_dist"), (2, 3, 2), (4, 2))
+sample("cdist from nothing", lambda t, a, b: t.cdist(a, b, 2, "use_mm_for_euclid_dist"), (0, 2), (4, 2))

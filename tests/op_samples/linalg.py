@@ -53,3 +53,4 @@ sample("linalg lu_solve", lambda t, a, b: t.linalg.lu_solve(*t.linalg.lu_factor(
 sample("linalg multi_dot", lambda t, a, b, c: t.linalg.multi_dot([a, b, b.t(), c]), (3,), (3, 4), (3, 2))
 for rank, matrix in enumerate([np.zeros((3, 3)), np.outer([1, 2, 3], [2, 0, 1]), np.arange(9).reshape(3, 3)]):
     sample(f"linalg det of rank {rank}", lambda t, a: a.det(), matrix, like_pytorch=False)
+sample("linalg householder_product", lambda t, a, tau: t.linalg.householder_product(a, tau), (2, 4, 3), (2, 2))

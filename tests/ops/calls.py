@@ -138,6 +138,7 @@ ERRORS = {
         v.trace(); v.unfold(0, 4, 1); v.unfold(0, 1, 0); x.roll((1, 2), 0); v.repeat_interleave(-1)
         v.repeat_interleave(i[:2]); v.repeat_interleave(i * 2**60); v.repeat_interleave(2**60); v.tile(2**60)
         v.diag_embed(2**40); t.meshgrid(v, i); t.meshgrid(x); t.hstack([]); v.hsplit(2); v.tensor_split(0)
+        v.tensor_split(2**60)
         t.einsum('ij,j', x, v[:2]); t.einsum('i', x); t.einsum('ij->k', x); t.einsum('ii', x); t.einsum('i$', x)
         t.tensordot(x, x, 1); sq.cross(sq); t.cdist(x, sq); v.bincount(); (-i).bincount(); (i * 2**60).bincount()
         v.histc(0); t.searchsorted(x, v); v.polygamma(-1); v.mvlgamma(0); s.diff(); t.gradient(v[:1]); x.renorm(0, 0, 1)
@@ -149,7 +150,8 @@ ERRORS = {
     IndexError: """
         x[2]; x[0, 0, 0]; x[i]; x[v]; x[T([True])]; x[[0, 1], [0, 1, 2]]; x.sum(2); x.unsqueeze(3); x.transpose(0, 2)
         x.softmax(2); x.sort(2); x[:0].max(0); x[:0].median(0); x.index_select(0, i); v.take(i + 1); v.put_(i - 4, x[0])
-        x.index_copy_(0, i, t.ones(3, 3)); x.index_fill_(0, i, 1); x.flip(2); x.unique(dim=2); s.diagonal(); s.diag_embed()
+        x.index_copy_(0, i, t.ones(3, 3)); x.index_fill_(0, i, 1); x.flip(2); x.unique(dim=2)
+        s.diagonal(); s.diag_embed()
     """,
     TypeError: """
         x + 'a'; t.add(x, None); t.cat(x); t.stack([x, 1]); x.sum(1.0); x.view(1.5); t.zeros(); t.ones(2, dtype='f')
@@ -161,4 +163,9 @@ BAD_CALLS = {
     call.strip(): kind for kind, calls in ERRORS.items() for call in calls.replace("\n", ";").split(";") if call.strip()
 }
 # Impossible sizes that PyTorch is not asked for, in case it starts to fill them.
-UNSAFE_IN_PYTORCH = {"t.combinations(t.ones(200), 100)", "v.repeat_interleave(i * 2**60)", "(i * 2**60).bincount()"}
+UNSAFE_IN_PYTORCH = {
+    "v.tensor_split(2**60)",
+    "t.combinations(t.ones(200), 100)",
+    "v.repeat_interleave(i * 2**60)",
+    "(i * 2**60).bincount()",
+}

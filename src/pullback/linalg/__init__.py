@@ -27,7 +27,10 @@ solve_triangular = _publish(solving.solve_triangular)
 lu, lu_solve = _publish(solving.lu), _publish(solving.lu_solve)
 lu_factor, lu_factor_ex = _publish(solving.lu_factor), _publish(solving.lu_factor_ex)
 det, slogdet = _publish(determinants.det), _publish(determinants.slogdet)
-qr = _publish(decompositions.qr)
+qr, householder_product = (
+    _publish(decompositions.qr),
+    _publish(decompositions.householder_product, "householder_product"),
+)
 eigh, eigvalsh = _publish(decompositions.eigh), _publish(decompositions.eigvalsh)
 svd, svdvals = _publish(decompositions.svd), _publish(decompositions.svdvals)
 pinv, lstsq = _publish(least_squares.pinv), _publish(least_squares.lstsq)

@@ -44,7 +44,7 @@ NAMES: dict[str, tuple[str, str, str]] = {
         "",
     ),
     "decompositions": (
-        "qr svd",
+        "orgqr qr svd",
         "",
         "",
     ),

@@ -217,7 +217,8 @@ def tensor_split(
         count = operator.index(cuts)  # type: ignore[arg-type]
         if count <= 0:
             raise RuntimeError(f"tensor_split: number of sections must be larger than 0, got {count}")
-        cuts = [part * (length // count) + min(part, length % count) for part in range(1, count)]
+        parts = arange(1, count)
+        cuts = (parts * (length // count) + parts.clamp_max(length % count)).tolist()
     bounds = itertools.pairwise((0, *integers((cuts,)), length))
     return tuple(sliced(input, (*[ALL] * axis, slice(*pair), ...)) for pair in bounds)
 

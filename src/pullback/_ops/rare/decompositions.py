@@ -8,12 +8,13 @@ import numpy as np
 
 from pullback._core import Primitive, Tensor
 from pullback._core.memory import Array
+from pullback._ops.arguments import require_same_dtype
 from pullback._ops.creation import zeros
 from pullback._ops.export import constant, export
 from pullback._ops.joining import cat
 from pullback._ops.rare.limits import finfo
 from pullback._ops.rare.matrices import LinAlgError, identity_like, is_unused, matrix_op, require_matrices
-from pullback._ops.rare.solving import inv_ex, triangular_inverse
+from pullback._ops.rare.solving import inv_ex, substitute, triangular_inverse
 
 
 def _tall_qr_slope(by_Q: Tensor, by_R: Tensor | None, Q: Tensor, R: Tensor) -> Tensor:
@@ -77,6 +78,22 @@ def qr(A: Tensor, mode: str = "reduced") -> QR:
 @export(name="qr")
 def _old_qr(input: Tensor, some: bool = True) -> QR:
     return qr(input, "reduced" if some else "complete")
+
+
+@export(name="orgqr")
+def householder_product(input: Tensor, tau: Tensor) -> Tensor:
+    require_matrices("householder_product", input)
+    require_same_dtype("linalg.householder_product", input, tau)
+    if not tau.ndim or tau.shape[:-1] != input.shape[:-2] or not input.shape[-2] >= input.shape[-1] >= tau.shape[-1]:
+        raise RuntimeError(
+            f"linalg.householder_product: expected shapes (*, m, n) and (*, k) with m >= n >= k, but got "
+            f"{list(input.shape)} and {list(tau.shape)}"
+        )
+    # The product of the reflections I - tau y y^T is I - Y T Y^T, where T solves a unit triangular system.
+    count, columns = tau.shape[-1], identity_like(input)
+    Y = (input.tril(-1) + columns)[..., :count]
+    coupling = tau.unsqueeze(-1) * (Y.mT @ Y).triu(1)
+    return columns - Y @ substitute(coupling + identity_like(coupling), tau.unsqueeze(-1) * (Y.mT @ columns), True)
 
 
 def _over_gaps(numerator: Tensor, values: Tensor, sign: int = -1) -> Tensor:

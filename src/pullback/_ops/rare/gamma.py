@@ -12,6 +12,7 @@ from pullback._core import Primitive, Tensor
 from pullback._core.define import floating
 from pullback._core.memory import Array
 from pullback._ops.arguments import as_floating
+from pullback._ops.creation import arange
 from pullback._ops.export import binary, export, function, unary
 from pullback._ops.rare.scalar_functions import from_scipy, in_float64, mapped
 
@@ -32,7 +33,7 @@ def _polygamma_of_positive(x: Array, n: int) -> Array:
     """Step up by psi(x) = psi(x + 1) - 1 / x, to where the asymptotic series has converged."""
     steps = 10 + n
     z = x + steps
-    total = sum((x + step) ** -(n + 1) for step in reversed(range(steps))) + z ** -(n + 1) / 2
+    total = z ** -(n + 1) / 2 + sum((x + step) ** -(n + 1) for step in reversed(range(1, steps))) + x ** -(n + 1)
     total += z**-n / n if n else -np.log(z)
     for k, bernoulli in enumerate(_BERNOULLI, 1):
         total += bernoulli * math.comb(2 * k + n - 1, n) / (2 * k) * z ** -(2 * k + n)
@@ -80,7 +81,7 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     if p < 1:
         raise RuntimeError(f"mvlgamma(): p has to be at least 1, but got {p}")
     values = as_floating(input)
-    halves = values.new_tensor(np.arange(p) / 2)
+    halves = arange(p, dtype=values.dtype) / 2
     return lgamma(values.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) / 4 * math.log(math.pi)
 
 

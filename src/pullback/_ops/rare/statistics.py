@@ -109,7 +109,7 @@ _length = floating(
 
 def _by_product(x1: Tensor, x2: Tensor) -> Tensor:
     """Centring, and float64, keep the cancellation in |a|^2 + |b|^2 - 2 a.b small."""
-    centre = constant(x1).double().nan_to_num(0, 0, 0).mean(-2, True)
+    centre = constant(x1).double().mean(-2, True).nan_to_num(0, 0, 0)
     a, b = x1.double() - centre, x2.double() - centre
     sizes = a.square().sum(-1, True) + b.square().sum(-1).unsqueeze(-2)
     squares = sizes - 2 * (a @ b.mT)
