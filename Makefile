@@ -1,0 +1,44 @@
+# Every target sets up .venv and builds first, as far as that is needed.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+SOURCES := meson.build $(shell find src csrc -type f -not -name '*.pyc')
+
+.PHONY: build demo test lint sanitize oracle bench
+
+build: .venv/built
+
+demo: build
+	pullback run examples/dcgan.py $(ARGS)
+
+test: build
+	python -m pytest $(ARGS)
+
+lint: .venv/tools
+	ruff check
+	ruff format --check
+	mypy
+
+sanitize: build
+	tests/sanitize.sh
+
+oracle: build .venv/pytorch
+	python -m pytest -m oracle $(ARGS)
+
+bench: build .venv/pytorch
+	python benchmarks/compare.py $(ARGS)
+
+.venv/tools: pyproject.toml
+	$(PYTHON) -m venv .venv
+	python -m pip install --quiet --upgrade 'pip>=25.1'
+	python -m pip install --quiet --group dev
+	touch $@
+
+.venv/built: .venv/tools $(SOURCES)
+	python -m pip install --quiet --no-build-isolation --config-settings=build-dir=build/release '.[test]'
+	touch $@
+
+.venv/pytorch: .venv/tools tests/clients/requirements.txt
+	python -m pip install --quiet --group oracle
+	python -m pip install --quiet --no-deps -r tests/clients/requirements.txt
+	touch $@

@@ -1,0 +1,385 @@
+"""The benchmark's training steps, as ordinary PyTorch programs.
+
+`python workloads.py NAME` times one and prints a JSON line. Every input and weight
+comes from NumPy's generator, so two libraries must give the same losses and gradients.
+"""
+
+import argparse
+import itertools
+import json
+import math
+import resource
+import statistics
+import time
+
+import numpy as np
+import torch
+import torch.nn as nn
+import torch.nn.functional as F
+
+rng = np.random.default_rng(0)
+WORKLOADS = {}
+DROPOUT = 0.1  # off while gradients are compared, since the two libraries' random streams differ
+TRAINED = []  # the parameters of the workload in this process
+
+
+def workload(build):
+    WORKLOADS[build.__name__] = build
+    return build
+
+
+def normal(*shape):
+    return torch.tensor(rng.standard_normal(shape).astype(np.float32))
+
+
+def integers(high, *shape):
+    return torch.tensor(rng.integers(0, high, shape))
+
+
+def seeded(model):
+    with torch.no_grad():
+        for name, p in model.named_parameters():
+            if p.dim() > 1:
+                p.copy_(normal(*p.shape) / math.sqrt(p.numel() / p.shape[0]))
+            else:
+                p.fill_(1.0 if name.endswith("weight") else 0.0)
+    return model
+
+
+def mlp_of(sizes, activation):
+    layers = []
+    for fan_in, fan_out in itertools.pairwise(sizes):
+        layers += [nn.Linear(fan_in, fan_out), activation()]
+    return seeded(nn.Sequential(*layers[:-1]))
+
+
+def descend(optimizer, loss):
+    if not TRAINED:
+        TRAINED.extend(optimizer.param_groups[0]["params"])
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return loss.detach()
+
+
+@workload
+def pendulum():
+    """Fit a damped pendulum through 200 Euler steps: 1,600 four-element operations."""
+    gravity = torch.tensor([9.0], requires_grad=True)
+    damping = torch.tensor([0.3], requires_grad=True)
+    start, target = normal(4), normal(4)
+    optimizer = torch.optim.SGD([gravity, damping], lr=1e-2)
+
+    def step():
+        angle, speed = start, torch.zeros(4)
+        for _ in range(200):
+            speed = speed - 0.01 * (gravity * torch.sin(angle) + damping * speed)
+            angle = angle + 0.01 * speed
+        return descend(optimizer, ((angle - target) ** 2).mean())
+
+    return step
+
+
+@workload
+def maml():
+    """Second-order meta-learning: 8 sine tasks, 3 inner steps, a 1-40-40-1 network."""
+    weights = list(mlp_of([1, 40, 40, 1], nn.ReLU).parameters())
+    tasks = [(normal(10, 1), normal(10, 1), float(rng.uniform(0, 3))) for _ in range(8)]
+    optimizer = torch.optim.Adam(weights, lr=1e-3)
+
+    def error(w, x, phase):
+        h = F.relu(F.linear(F.relu(F.linear(x, w[0], w[1])), w[2], w[3]))
+        return F.mse_loss(F.linear(h, w[4], w[5]), torch.sin(x + phase))
+
+    def step():
+        total = 0
+        for support, query, phase in tasks:
+            fast = weights
+            for _ in range(3):
+                grads = torch.autograd.grad(error(fast, support, phase), fast, create_graph=True)
+                fast = [w - 0.01 * g for w, g in zip(fast, grads)]
+            total = total + error(fast, query, phase)
+        return descend(optimizer, total / len(tasks))
+
+    return step
+
+
+@workload
+def pinn():
+    """Burgers' equation on 2,048 points: a loss on first and second derivatives."""
+    net = mlp_of([2, 32, 32, 32, 32, 1], nn.Tanh)
+    x, t = normal(2048, 1).requires_grad_(), normal(2048, 1).requires_grad_()
+    optimizer = torch.optim.Adam(net.parameters(), lr=1e-3)
+
+    def step():
+        u = net(torch.cat([x, t], dim=1))
+        u_x, u_t = torch.autograd.grad(u.sum(), (x, t), create_graph=True)
+        (u_xx,) = torch.autograd.grad(u_x.sum(), x, create_graph=True)
+        return descend(optimizer, ((u_t + u * u_x - 0.01 * u_xx) ** 2).mean())
+
+    return step
+
+
+@workload
+def mlp():
+    """A 784-256-256-10 classifier, batch 128, with Adam."""
+    net = mlp_of([784, 256, 256, 10], nn.ReLU)
+    x, y = normal(128, 784), integers(10, 128)
+    optimizer = torch.optim.Adam(net.parameters(), lr=1e-4)
+    return lambda: descend(optimizer, F.cross_entropy(net(x), y))
+
+
+@workload
+def captioner():
+    """An attention LSTM over 12 words whose loss includes its own input gradient."""
+    net = seeded(
+        nn.ModuleDict(
+            {
+                "embed": nn.Embedding(1000, 128),
+                "query": nn.Linear(128, 128),
+                "cell": nn.LSTMCell(256, 128),
+                "word": nn.Linear(128, 1000),
+            }
+        )
+    )
+    boxes, scores = normal(16, 36, 128).requires_grad_(), normal(16, 36)
+    words = integers(1000, 16, 13)
+    optimizer = torch.optim.Adam(net.parameters(), lr=1e-4)
+
+    def step():
+        h = c = torch.zeros(16, 128)
+        surprise = 0
+        for i in range(12):
+            attention = torch.bmm(boxes, net["query"](h).unsqueeze(2)).softmax(dim=1)
+            seen = (attention * boxes).sum(dim=1)
+            h, c = net["cell"](torch.cat([net["embed"](words[:, i]), seen], dim=1), (h, c))
+            surprise = surprise + F.cross_entropy(net["word"](h), words[:, i + 1])
+        (saliency,) = torch.autograd.grad(surprise, boxes, create_graph=True)
+        return descend(optimizer, surprise / 12 + F.mse_loss(saliency.sum(dim=2), scores))
+
+    return step
+
+
+def critic_of(norm):
+    layers = [nn.Conv2d(3, 32, 4, 2, 1, bias=False), nn.LeakyReLU(0.2, inplace=True)]
+    for c in (32, 64, 128):
+        layers += [nn.Conv2d(c, 2 * c, 4, 2, 1, bias=False), norm(2 * c), nn.LeakyReLU(0.2, inplace=True)]
+    return seeded(nn.Sequential(*layers, nn.Conv2d(256, 1, 4, bias=False), nn.Flatten(0)))
+
+
+@workload
+def dcgan():
+    """DCGAN on 64x64 images, batch 32: real and fake losses, each with its own backward."""
+    layers = [nn.ConvTranspose2d(100, 256, 4, bias=False), nn.BatchNorm2d(256), nn.ReLU(True)]
+    for c in (256, 128, 64):
+        layers += [nn.ConvTranspose2d(c, c // 2, 4, 2, 1, bias=False), nn.BatchNorm2d(c // 2), nn.ReLU(True)]
+    maker = seeded(nn.Sequential(*layers, nn.ConvTranspose2d(32, 3, 4, 2, 1, bias=False), nn.Tanh()))
+    critic = critic_of(nn.BatchNorm2d)
+    real, noise, label = normal(32, 3, 64, 64).tanh(), normal(32, 100, 1, 1), torch.ones(32)
+    for_maker = torch.optim.Adam(maker.parameters(), lr=2e-5, betas=(0.5, 0.999))
+    for_critic = torch.optim.Adam(critic.parameters(), lr=2e-5, betas=(0.5, 0.999))
+
+    def judged(images, truth):
+        return F.binary_cross_entropy(critic(images).sigmoid(), label.fill_(truth))
+
+    def step():
+        for_critic.zero_grad()
+        judged(real, 1).backward()
+        fake = maker(noise)
+        judged(fake.detach(), 0).backward()
+        for_critic.step()
+        return descend(for_maker, judged(fake, 1))
+
+    return step
+
+
+@workload
+def wgan_gp():
+    """A convolutional critic with a gradient penalty, 64x64 images, batch 16."""
+    critic = critic_of(lambda channels: nn.InstanceNorm2d(channels, affine=True))
+    real, fake = normal(16, 3, 64, 64).tanh(), normal(16, 3, 64, 64).tanh()
+    share = normal(16, 1, 1, 1).sigmoid()
+    optimizer = torch.optim.Adam(critic.parameters(), lr=2e-5, betas=(0.0, 0.9))
+
+    def step():
+        mixed = (share * real + (1 - share) * fake).requires_grad_()
+        (slope,) = torch.autograd.grad(critic(mixed).sum(), mixed, create_graph=True)
+        penalty = ((slope.flatten(1).norm(dim=1) - 1) ** 2).mean()
+        return descend(optimizer, critic(fake).mean() - critic(real).mean() + 10 * penalty)
+
+    return step
+
+
+@workload
+def bert():
+    """A 4-layer, 256-wide BERT classifier, 16 sequences of 128 tokens, with AdamW."""
+
+    def block():
+        return nn.ModuleDict(
+            {
+                "qkv": nn.Linear(256, 768),
+                "out": nn.Linear(256, 256),
+                "norm1": nn.LayerNorm(256),
+                "up": nn.Linear(256, 1024),
+                "down": nn.Linear(1024, 256),
+                "norm2": nn.LayerNorm(256),
+            }
+        )
+
+    net = seeded(
+        nn.ModuleDict(
+            {
+                "embed": nn.Embedding(8000, 256, padding_idx=0),
+                "norm": nn.LayerNorm(256),
+                "blocks": nn.ModuleList([block() for _ in range(4)]),
+                "head": nn.Linear(256, 2),
+            }
+        )
+    )
+    tokens, labels = integers(8000, 16, 128), integers(2, 16)
+    optimizer = torch.optim.AdamW(net.parameters(), lr=1e-5)
+
+    def step():
+        h = net["norm"](net["embed"](tokens))
+        for b in net["blocks"]:
+            q, k, v = b["qkv"](h).view(16, 128, 3, 4, 64).permute(2, 0, 3, 1, 4).unbind(0)
+            mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(16, 128, 256)
+            h = b["norm1"](h + b["out"](mixed))
+            h = b["norm2"](h + b["down"](F.gelu(b["up"](h))))
+        return descend(optimizer, F.cross_entropy(net["head"](h[:, 0]), labels))
+
+    return step
+
+
+@workload
+def pinn64():
+    """A Poisson problem in float64 on 1,000 points, with a wider network."""
+    net = mlp_of([2, 64, 64, 64, 1], nn.Tanh).double()
+    points = normal(1000, 2).double().requires_grad_()
+    optimizer = torch.optim.Adam(net.parameters(), lr=1e-3)
+
+    def step():
+        (slope,) = torch.autograd.grad(net(points).sum(), points, create_graph=True)
+        curves = [torch.autograd.grad(slope[:, i].sum(), points, create_graph=True)[0][:, i] for i in range(2)]
+        return descend(optimizer, ((sum(curves) - points[:, 0].sin()) ** 2).mean())
+
+    return step
+
+
+@workload
+def wide_mlp():
+    """A 1000-2000-1000-100 classifier, batch 500, with momentum."""
+    net = mlp_of([1000, 2000, 1000, 100], nn.SiLU)
+    x, y = normal(500, 1000), integers(100, 500)
+    optimizer = torch.optim.SGD(net.parameters(), lr=1e-3, momentum=0.9)
+    return lambda: descend(optimizer, F.cross_entropy(net(x), y))
+
+
+@workload
+def convnet():
+    """The classic digit classifier: two 3x3 convolutions and max pooling, batch 64."""
+    layers = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()]
+    net = seeded(nn.Sequential(*layers, nn.Linear(9216, 128), nn.ReLU(), nn.Linear(128, 10), nn.LogSoftmax(1)))
+    x, y = normal(64, 1, 28, 28), integers(10, 64)
+    optimizer = torch.optim.Adadelta(net.parameters(), lr=0.01)
+    return lambda: descend(optimizer, F.nll_loss(net(x), y))
+
+
+@workload
+def resnet_block():
+    """A plain and a downsampling residual block on 64 channels of 32x32, batch 16."""
+
+    def normed(*conv):
+        return [nn.Conv2d(*conv, bias=False), nn.BatchNorm2d(conv[1])]
+
+    net = seeded(
+        nn.ModuleList(
+            [
+                nn.Sequential(*normed(64, 64, 3, 1, 1), nn.ReLU(inplace=True), *normed(64, 64, 3, 1, 1)),
+                nn.Sequential(*normed(64, 128, 3, 2, 1), nn.ReLU(inplace=True), *normed(128, 128, 3, 1, 1)),
+                nn.Sequential(*normed(64, 128, 1, 2)),
+                nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10)),
+            ]
+        )
+    )
+    x, y = normal(16, 64, 32, 32), integers(10, 16)
+    optimizer = torch.optim.SGD(net.parameters(), lr=1e-3, momentum=0.9, weight_decay=1e-4)
+
+    def step():
+        h = F.relu(net[0](x) + x)
+        out = net[1](h)
+        out += net[2](h)
+        return descend(optimizer, F.cross_entropy(net[3](F.relu(out)), y))
+
+    return step
+
+
+@workload
+def gpt_block():
+    """Two causal Transformer blocks with dropout, 192 wide, on 8 sequences of 256 tokens."""
+
+    def block():
+        attend = nn.Sequential(nn.LayerNorm(192), nn.Linear(192, 576))
+        mix = nn.Sequential(nn.Linear(192, 192), nn.Dropout(DROPOUT))
+        feed = [nn.LayerNorm(192), nn.Linear(192, 768), nn.GELU(), nn.Linear(768, 192), nn.Dropout(DROPOUT)]
+        return nn.ModuleList([attend, mix, nn.Sequential(*feed)])
+
+    net = seeded(nn.ModuleList([nn.Embedding(500, 192), nn.Linear(192, 500), block(), block()]))
+    tokens = integers(500, 8, 257)
+    optimizer = torch.optim.AdamW(net.parameters(), lr=1e-4)
+
+    def step():
+        h = net[0](tokens[:, :-1])
+        for attend, mix, feed in net[2:]:
+            q, k, v = (part.view(8, 256, 6, 32).transpose(1, 2) for part in attend(h).split(192, dim=2))
+            seen = F.scaled_dot_product_attention(q, k, v, dropout_p=DROPOUT, is_causal=True)
+            h = h + mix(seen.transpose(1, 2).contiguous().view(8, 256, 192))
+            h = h + feed(h)
+        return descend(optimizer, F.cross_entropy(net[1](h).view(-1, 500), tokens[:, 1:].reshape(-1)))
+
+    return step
+
+
+@workload
+def lstm():
+    """A two-layer nn.LSTM language model, 200 wide, on 20 sequences of 35 words."""
+    net = seeded(nn.ModuleList([nn.Embedding(2000, 200), nn.LSTM(200, 200, 2), nn.Linear(200, 2000)]))
+    words = integers(2000, 36, 20)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+
+    def step():
+        states, _ = net[1](net[0](words[:-1]))
+        return descend(optimizer, F.cross_entropy(net[2](states).view(-1, 2000), words[1:].view(-1)))
+
+    return step
+
+
+def measure(name, seconds, gradients):
+    global DROPOUT
+    if gradients:
+        DROPOUT = 0.0
+    step = WORKLOADS[name]()
+    losses = [step().item()]
+    if gradients:
+        np.savez(gradients, *[p.grad.numpy() for p in TRAINED])
+    losses += [step().item() for _ in range(3)]
+    times, deadline = [], time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < deadline:
+        began = time.perf_counter()
+        step().item()
+        times.append(time.perf_counter() - began)
+    return {
+        "library": torch.Tensor.__module__.split(".")[0],
+        "losses": losses,
+        "ms": 1000 * statistics.median(times),
+        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", nargs="?", choices=WORKLOADS, help="without one, list them")
+    parser.add_argument("--seconds", type=float, default=2.0)
+    parser.add_argument("--gradients", metavar="FILE", help="save the first step's gradients")
+    options = parser.parse_args()
+    print(json.dumps(measure(**vars(options)) if options.name else list(WORKLOADS)))
