@@ -5,7 +5,8 @@ import importlib
 from pullback.nn.modules import *  # noqa: F403
 
 # isort: split
-from pullback.nn import functional, init, modules, parameter
+from pullback.nn import attention, functional, init, modules, parallel, parameter
+from pullback.nn.parallel import DataParallel
 from pullback.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
 
 # The star brought `modules.utils` under this name.

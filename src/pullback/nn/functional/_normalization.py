@@ -73,6 +73,8 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
+    if input.shape == (0,):  # an empty batch, in the shape that old code gave it
+        return input.clone()
     x = _widened(input, weight, bias, running_mean)
     name = "batch_norm in training" if training else "batch_norm"
     _check_channels(name, x, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)

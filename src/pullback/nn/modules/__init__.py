@@ -31,6 +31,7 @@ from pullback.nn.modules.activation import (
     Tanhshrink,
     Threshold,
 )
+from pullback.nn.modules.adaptive import AdaptiveLogSoftmaxWithLoss
 from pullback.nn.modules.batchnorm import (
     BatchNorm1d,
     BatchNorm2d,
@@ -137,4 +138,11 @@ from pullback.nn.modules.pooling import (
 )
 from pullback.nn.modules.rnn import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNBase, RNNCell, RNNCellBase
 from pullback.nn.modules.sparse import Embedding, EmbeddingBag
+from pullback.nn.modules.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 from pullback.nn.modules.upsampling import Upsample, UpsamplingBilinear2d, UpsamplingNearest2d

@@ -1,0 +1,4 @@
+"""Running one model on several devices."""
+
+from pullback.nn.parallel.data_parallel import DataParallel, data_parallel
+from pullback.nn.parallel.distributed import DistributedDataParallel
