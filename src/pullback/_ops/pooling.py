@@ -48,14 +48,14 @@ sum_pool: Primitive = linear_map(
     "sum_pool",
     "self kernel stride padding output_size",
     kernels.sum_pool,
-    lambda g, self_shape, kernel, stride, padding: _sum_pool_backward(g, self_shape, kernel, stride, padding),
+    lambda g, self_shape, kernel, stride, padding: sum_pool_backward(g, self_shape, kernel, stride, padding),
     batch=lambda *args: _folded(sum_pool, *args),
     node="AvgPool2DBackward0",
 )
-_sum_pool_backward: Primitive = linear_map(
+sum_pool_backward: Primitive = linear_map(
     "sum_pool_backward",
     "grad shape kernel stride padding",
     kernels.sum_pool_backward,
     lambda g, grad_shape, kernel, stride, padding: sum_pool(g, kernel, stride, padding, tuple(grad_shape)[2:]),
-    batch=lambda g, shape, *geometry: _folded(_sum_pool_backward, g, _widened(g, shape), *geometry),
+    batch=lambda g, shape, *geometry: _folded(sum_pool_backward, g, _widened(g, shape), *geometry),
 )

@@ -137,6 +137,8 @@ def attend(
         shares = dropout(attention_weights(q, k, bias, width**-0.5, False), dropout_p)
         mixed = shares @ v
         shares = shares.mean(1) if average else shares
+    elif is_causal and key_padding_mask is None and k.shape[2] == keys:
+        mixed = scaled_dot_product_attention(q, k, v, None, dropout_p, is_causal=True)
     else:
         mixed = scaled_dot_product_attention(q, k, v, bias, dropout_p)
     result = linear(mixed.permute([order.index(axis) for axis in range(4)]).flatten(2), out_weight, out_bias)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from pullback import _kernels as kernels
 from pullback._core import Tensor
 from pullback._ops.arguments import Shape
+from pullback._ops.indexing import take
 
 Sizes = int | Sequence[int]
 
@@ -46,6 +49,18 @@ def like_input(result: Tensor, input: Tensor) -> Tensor:
 def require_shape(name: str, what: str, tensor: Tensor | None, shape: Shape) -> None:
     if tensor is not None and tensor.shape != shape:
         raise RuntimeError(f"{name}: expected {what} of shape {list(shape)}, but got {list(tensor.shape)}")
+
+
+def require_room(shape: Sequence[int]) -> None:
+    """Refuse an impossible result before working out indices for it, which could exhaust the memory slowly."""
+    if math.prod(shape) > 2**26:
+        kernels.empty(tuple(shape), np.dtype(np.float32))
+
+
+def rows_taken(x: Tensor, axis: int, places: Tensor) -> Tensor:
+    """`take` along an inner axis, through the fast kernels for whole rows."""
+    taken = take(x.movedim(axis, 0).contiguous(), 0, places)
+    return taken.movedim(tuple(range(places.ndim)), tuple(range(axis, axis + places.ndim)))
 
 
 def written(input: Tensor, result: Tensor, inplace: bool) -> Tensor:

@@ -183,7 +183,7 @@ def kl_div(
     if log_target:
         losses = target.exp() * (target - input)
     else:
-        losses = target * (target.masked_fill(target == 0, 1).log() - input)
+        losses = target.xlogy(target) - target * input
     reduction = chosen_reduction(size_average, reduce, reduction)
     if reduction == "batchmean":
         return losses.sum() / (len(input) if input.ndim else 1)

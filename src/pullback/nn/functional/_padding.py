@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from pullback._core import Tensor, wrap
+from pullback._core import Tensor
 from pullback._ops.arguments import integers
-from pullback._ops.indexing import ALL, sliced, take
+from pullback._ops.indexing import ALL, sliced
 from pullback._ops.joining import cat
 
-_NUMPY_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_COPYING_MODES = ("reflect", "replicate", "circular")
+
+
+def _resized(input: Tensor, axis: int, length: int) -> tuple[int, ...]:
+    return (*input.shape[:axis], length, *input.shape[axis + 1 :])
 
 
 def _cropped(input: Tensor, axis: int, before: int, after: int) -> Tensor:
@@ -23,7 +25,7 @@ def _cropped(input: Tensor, axis: int, before: int, after: int) -> Tensor:
 
 def _with_constant(input: Tensor, axis: int, before: int, after: int, value: float) -> Tensor:
     def margin(length: int) -> list[Tensor]:
-        return [input.new_full((*input.shape[:axis], length, *input.shape[axis + 1 :]), value)] if length > 0 else []
+        return [input.new_full(_resized(input, axis, length), value)] if length > 0 else []
 
     return _cropped(cat([*margin(before), input, *margin(after)], axis), axis, before, after)
 
@@ -37,8 +39,15 @@ def _with_copies(input: Tensor, axis: int, before: int, after: int, mode: str) -
         raise RuntimeError(
             f"pad: {mode} padding ({before}, {after}) is too large for dimension {axis} of size {length}"
         )
-    sources = np.pad(np.arange(length), (max(before, 0), max(after, 0)), _NUMPY_MODES[mode])  # type: ignore[call-overload]
-    return take(input, axis, _cropped(wrap(sources), 0, before, after))
+    head, tail = max(before, 0), max(after, 0)
+    if mode == "reflect":
+        margins = [input.narrow(axis, 1, head).flip(axis), input.narrow(axis, length - 1 - tail, tail).flip(axis)]
+    elif mode == "circular":
+        margins = [input.narrow(axis, length - head, head), input.narrow(axis, 0, tail)]
+    else:
+        edges = input.narrow(axis, 0, 1), input.narrow(axis, length - 1, 1)
+        margins = [edge.expand(_resized(input, axis, count)) for edge, count in zip(edges, (head, tail))]
+    return _cropped(cat([margins[0], input, margins[1]], axis), axis, before, after)
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
@@ -48,7 +57,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     if len(amounts) % 2 or count > input.ndim:
         raise RuntimeError(f"pad: {list(amounts)} must hold two amounts for each of at most {input.ndim} dimensions")
     if mode != "constant":
-        if mode not in _NUMPY_MODES or input.ndim - count not in (1, 2) or not 1 <= count <= 3:
+        if mode not in _COPYING_MODES or input.ndim - count not in (1, 2) or not 1 <= count <= 3:
             raise NotImplementedError(f"pad: mode {mode!r} is not supported for {count} dims of a {input.ndim}D input")
         if value:
             raise RuntimeError(f'Padding mode "{mode}" doesn\'t take in value argument')

@@ -9,7 +9,7 @@ import numpy as np
 from pullback._core import Tensor, wrap
 from pullback._ops.arguments import Shape
 from pullback._ops.indexing import put_add, take
-from pullback.nn.functional._checks import Sizes, batched, per_axis
+from pullback.nn.functional._checks import Sizes, batched, per_axis, require_room, rows_taken
 from pullback.nn.functional._padding import pad
 
 
@@ -25,6 +25,7 @@ def _patch_places(
     counts = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, d, p, s in zip(size, kernel, spacing, margins, steps)]
     if min(counts) < 1:
         raise RuntimeError(f"{name}: a kernel of size {list(kernel)} does not fit an image of size {list(size)}")
+    require_room((*kernel, *counts))
     i, j, row, column = np.ogrid[: kernel[0], : kernel[1], : counts[0], : counts[1]]
     places = (i * spacing[0] + row * steps[0]) * (size[1] + 2 * margins[1]) + j * spacing[1] + column * steps[1]
     return wrap(places.reshape(math.prod(kernel), -1)), margins
@@ -34,7 +35,7 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     size = tuple(batched("unfold", input, 2).shape)[2:]
     places, (top, left) = _patch_places("unfold", size, kernel_size, dilation, padding, stride)
     planes = (pad(input, (left, left, top, top)) if top or left else input).flatten(-2)
-    return take(planes, planes.ndim - 1, places).flatten(-3, -2)
+    return rows_taken(planes, planes.ndim - 1, places).contiguous().flatten(-3, -2)
 
 
 def fold(
@@ -46,8 +47,9 @@ def fold(
     if input.ndim not in (2, 3) or input.shape[-2] % taps or input.shape[-1] != count:
         raise RuntimeError(f"fold: expected an input of shape [N, C * {taps}, {count}], but got {list(input.shape)}")
     patches, padded = input.unflatten(-2, (input.shape[-2] // taps, taps)), (height + 2 * top, width + 2 * left)
-    planes = put_add(input.new_zeros(*patches.shape[:-2], math.prod(padded)), patches, input.ndim - 1, places)
-    return pad(planes.unflatten(-1, padded), (-left, -left, -top, -top))
+    pixels = input.new_zeros(math.prod(padded), *patches.shape[:-2])
+    pixels = put_add(pixels, patches.movedim((-2, -1), (0, 1)).contiguous(), 0, places)
+    return pad(pixels.movedim(0, -1).unflatten(-1, padded), (-left, -left, -top, -top)).contiguous()
 
 
 def _rearranged(input: Tensor, split: Shape, order: Shape, merged: Shape) -> Tensor:

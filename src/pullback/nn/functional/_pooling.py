@@ -15,7 +15,7 @@ from pullback._ops.arguments import Shape, require_floating
 from pullback._ops.arithmetic import mul_consuming
 from pullback._ops.creation import arange
 from pullback._ops.indexing import take
-from pullback.nn.functional._checks import Sizes, batched, for_each_rank, like_input, per_axis
+from pullback.nn.functional._checks import Sizes, batched, for_each_rank, like_input, per_axis, require_room
 
 
 def _image(name: str, input: Tensor, rank: int) -> tuple[Tensor, Shape]:
@@ -106,7 +106,7 @@ def _lp_pool(name: str, rank: int) -> Callable[..., Tensor]:
             return _max_pool(name, rank)(input.abs() * sign, kernel_size, stride, ceil_mode=ceil_mode) * sign
         means = _avg_pool(name, rank)(input**norm_type, kernel_size, stride, 0, ceil_mode)
         totals = mul_consuming(means, math.prod(per_axis(name, "kernel_size", kernel_size, rank, 1)))
-        return (totals ** (1 / norm_type)).masked_fill(totals == 0, 0)
+        return totals if norm_type == 1 else (totals ** (1 / norm_type)).masked_fill(totals == 0, 0)
 
     return pool
 
@@ -115,7 +115,9 @@ def _adaptive_size(name: str, size: Shape, output_size: Any) -> Shape:
     wanted = output_size if isinstance(output_size, Sequence) else [output_size] * len(size)
     if len(wanted) == len(size):
         wanted = [n if count is None else count for n, count in zip(size, wanted)]
-    return per_axis(name, "output_size", wanted, len(size), 0)
+    output = per_axis(name, "output_size", wanted, len(size), 0)
+    require_room(output)
+    return output
 
 
 def _adaptive_windows(length: int, count: int) -> tuple[np.ndarray, np.ndarray]:

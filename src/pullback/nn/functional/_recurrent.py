@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from pullback._core import Tensor
 from pullback._ops.arithmetic import add_consuming
+from pullback._ops.indexing import ALL, Key, sliced
 from pullback._ops.joining import cat
 from pullback._ops.products import linear
 from pullback._ops.recurrent import lstm_cell
@@ -13,11 +14,17 @@ from pullback._ops.recurrent import lstm_cell
 State = tuple[Tensor, ...]
 
 
+def _columns(start: int, stop: int) -> Key:
+    return ALL, slice(start, stop), ...
+
+
 def _gru(incoming: Tensor, recurrent: Tensor, state: State) -> State:
     (hidden,) = state
-    gates = 2 * hidden.shape[1]
-    reset, update = (incoming[:, :gates] + recurrent[:, :gates]).sigmoid().chunk(2, 1)
-    candidate = incoming[:, gates:].addcmul(reset, recurrent[:, gates:]).tanh()
+    width = hidden.shape[1]
+    gates, rest = _columns(0, 2 * width), _columns(2 * width, 3 * width)
+    opened = (sliced(incoming, gates) + sliced(recurrent, gates)).sigmoid()
+    reset, update = sliced(opened, _columns(0, width)), sliced(opened, _columns(width, 2 * width))
+    candidate = sliced(incoming, rest).addcmul(reset, sliced(recurrent, rest)).tanh()
     return (candidate.lerp(hidden, update),)
 
 

@@ -15,8 +15,9 @@ from pullback._ops.creation import arange, ones
 from pullback._ops.export import constant
 from pullback._ops.indexing import take
 from pullback._ops.joining import stack
+from pullback._ops.pooling import sum_pool_backward
 from pullback.nn.functional import _pooling
-from pullback.nn.functional._checks import per_axis
+from pullback.nn.functional._checks import per_axis, require_room, rows_taken
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 
@@ -59,7 +60,7 @@ def _resized(x: Tensor, axis: int, count: int, scale: float | None, mode: str, a
         sources = (outputs + (0.5 if mode == "nearest-exact" else 0)).astype(np.float32) * np.float32(step)
         if mode == "nearest" and x.ndim == 4 and count in (length, 2 * length):
             sources = outputs * length // count
-        return take(x, axis, wrap(np.minimum(sources.astype(np.int64), length - 1)))
+        return rows_taken(x, axis, wrap(np.minimum(sources.astype(np.int64), length - 1)))
     if count == length and not smooth and mode != "bicubic":
         return x
     if smooth:
@@ -68,13 +69,13 @@ def _resized(x: Tensor, axis: int, count: int, scale: float | None, mode: str, a
         points = outputs * step if aligned else (outputs + 0.5) * step - 0.5
         below = np.floor(points).astype(np.int64)
         taps = [(below + offset, weight) for offset, weight in _neighbours(points - below, mode == "bicubic")]
-    total = None
+    rows, total = x.movedim(axis, 0).contiguous(), None
     for positions, weights in taps:
-        pixels = take(x, axis, wrap(np.clip(positions, 0, length - 1)))
-        share = wrap(weights.copy()).to(x.dtype).view(count, *[1] * (x.ndim - 1 - axis))
+        pixels = take(rows, 0, wrap(np.clip(positions, 0, length - 1)))
+        share = wrap(weights.copy()).to(x.dtype).view(count, *[1] * (x.ndim - 1))
         total = pixels * share if total is None else total.addcmul(pixels, share)
     assert total is not None
-    return total
+    return total.movedim(0, axis)
 
 
 def _output_size(size: Any, scale_factor: Any, current: Sequence[int]) -> tuple[Sequence[int], Sequence[float | None]]:
@@ -110,6 +111,13 @@ def interpolate(
     if 0 in input.shape[2:]:
         raise RuntimeError(f"interpolate: the spatial dimensions cannot be empty, but the input is {list(input.shape)}")
     sizes, scales = _output_size(size, scale_factor, input.shape[2:])
+    require_room(shape := (*input.shape[:2], *sizes))
+    factors = tuple(count // n for count, n in zip(sizes, input.shape[2:]))
+    is_whole = all(
+        n * k == count and scale in (None, k) for n, k, count, scale in zip(input.shape[2:], factors, sizes, scales)
+    )
+    if mode.startswith("nearest") and is_whole and input.is_floating_point():  # repeating is the adjoint of summing
+        return sum_pool_backward(input, shape, factors, factors, (0,) * rank)
     if mode == "area":
         return getattr(_pooling, f"adaptive_avg_pool{rank}d")(input, sizes)
     is_bytes = input.dtype is dtypes.uint8 and mode in _RANKS
@@ -118,7 +126,8 @@ def interpolate(
         require_floating("interpolate", x)
     for axis, count, scale in reversed(list(zip(itertools.count(2), sizes, scales))):
         x = _resized(x, axis, count, None if recompute_scale_factor else scale, mode, bool(align_corners), antialias)
-    return (x + 0.5).clamp(0, 255).to(dtypes.uint8) if is_bytes else x.clone() if x is input else x
+    x = x.clone() if x is input else x.contiguous()
+    return (x + 0.5).clamp(0, 255).to(dtypes.uint8) if is_bytes else x
 
 
 def upsample(
@@ -192,6 +201,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     rank = len(size) - 2
     if rank not in (2, 3) or theta.shape != (size[0], rank, rank + 1) or min(size) < 1 or not theta.is_floating_point():
         raise ValueError(f"affine_grid: theta of {theta.dtype} {list(theta.shape)} does not fit size {list(size)}")
+    require_room((size[0], *size[2:], rank))
     centres = [(2 * np.arange(n) - (n - 1)) / (max(n - 1, 1) if align_corners else n) for n in size[2:]]
     planes = [wrap(plane) for plane in reversed(np.meshgrid(*centres, indexing="ij"))]
     points = stack([*planes, ones(size[2:], dtype=dtypes.float64)], -1).to(theta.dtype)

@@ -8,6 +8,7 @@ from typing import Any
 from pullback._core import Tensor
 from pullback.nn import functional as F
 from pullback.nn.functional._losses import Flag, chosen_reduction
+from pullback.nn.modules.distance import PairwiseDistance
 from pullback.nn.modules.module import Module
 
 
@@ -255,7 +256,8 @@ class TripletMarginWithDistanceLoss(_Loss):
         reduction: str = "mean",
     ) -> None:
         super().__init__(reduction=reduction)
-        self.distance_function, self.margin, self.swap = distance_function, margin, swap
+        self.distance_function = PairwiseDistance() if distance_function is None else distance_function
+        self.margin, self.swap = margin, swap
 
     def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         return F.triplet_margin_with_distance_loss(

@@ -43,7 +43,10 @@ def _require_alike(what: str, expected: Tensor, found: Any) -> None:
 
 
 def _register(module: Module, name: str, tensor: Tensor) -> None:
-    (module.register_parameter if isinstance(tensor, Parameter) else module.register_buffer)(name, tensor)
+    if isinstance(tensor, Parameter):
+        module.register_parameter(name, tensor)
+    else:
+        module.register_buffer(name, tensor)
 
 
 class ParametrizationList(ModuleList):
