@@ -78,6 +78,23 @@ def test_attention_to_nothing_gives_zeros(dropout, need_weights):
         assert not each[:, 0].any() and each[:, 1].any() and each.isfinite().all()
 
 
+def test_attention_with_dropout_masks_like_the_fused_kernel():
+    q, k, v = torch.randn(3, 2, 2, 4, 3)
+    for options in ({"is_causal": True}, {"attn_mask": torch.randn(4, 4)}):
+        rarely_dropped = F.scaled_dot_product_attention(q, k, v, dropout_p=1e-9, **options)
+        assert torch.allclose(rarely_dropped, F.scaled_dot_product_attention(q, k, v, **options), atol=1e-5)
+
+
+def test_convolution_gradients_on_their_own():
+    x, weight = torch.randn(2, 4, 5, requires_grad=True), torch.randn(2, 2, 2, requires_grad=True)
+    y = F.conv1d(x, weight, None, 2, 1, 1, 2)
+    dx, dweight = grad(y, (x, weight), y)
+    assert torch.allclose(nn.grad.conv1d_input(x.shape, weight, y, 2, 1, 1, 2), dx)
+    assert torch.allclose(nn.grad.conv1d_weight(x, weight.shape, y, 2, 1, 1, 2), dweight)
+    with pytest.raises(RuntimeError, match="grad_output"):
+        nn.grad.conv1d_input(x.shape, weight, y, groups=2)
+
+
 def test_a_causal_hint_gives_the_result_of_its_mask():
     layer, x = nn.TransformerEncoderLayer(4, 2, 8, 0.0), torch.randn(3, 2, 4)
     mask = nn.Transformer.generate_square_subsequent_mask(3)

@@ -50,6 +50,17 @@ def test_the_parameter_table_is_the_only_source_of_truth():
     assert layer(torch.ones(1)).item() == 5
 
 
+def test_a_subclass_can_intercept_its_parameters():
+    class Doubled(nn.Linear):
+        def __getattr__(self, name):
+            found = super().__getattr__(name)
+            return found * 2 if name == "weight" else found
+
+    layer = Doubled(1, 1, bias=False)
+    layer.load_state_dict({"weight": torch.ones(1, 1)})
+    assert layer(torch.ones(1)).item() == 2
+
+
 @pytest.mark.parametrize(
     ("error", "action"),
     [

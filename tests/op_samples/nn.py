@@ -70,6 +70,7 @@ for mode in ("constant", "reflect", "replicate", "circular"):
     plain("pad", (1, 2, 4, 3), args=((2, 1, -1, 2), mode))
 for mode in ("nearest", "bilinear", "bicubic", "area"):
     plain("interpolate", (1, 2, 4, 3), size=(3, 5), mode=mode)
+plain("interpolate", (2, 2, 2, 3), scale_factor=(2, 3))
 plain("interpolate", (1, 1, 7, 3), size=(3, 5), mode="bicubic", antialias=True)
 plain("interpolate", (1, 2, 4), scale_factor=1.7, mode="linear", align_corners=True)
 for mode, padding_mode in [("bilinear", "zeros"), ("bilinear", "reflection"), ("bicubic", "border")]:

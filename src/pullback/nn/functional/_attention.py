@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from pullback._core import Tensor, dtypes, memory
 from pullback._ops.arguments import broadcast_shapes
+from pullback._ops.arithmetic import add_consuming
 from pullback._ops.attention import attention, attention_weights
-from pullback._ops.creation import zeros
+from pullback._ops.creation import arange, zeros
 from pullback._ops.joining import cat
 from pullback._ops.products import linear
 from pullback.nn.functional._checks import require_shape
@@ -24,6 +27,16 @@ def _as_bias(mask: Tensor, dtype: dtypes.dtype, barred: bool) -> Tensor:
     if not mask.is_floating_point():
         raise RuntimeError(f"an attention mask must be boolean or floating point, not {mask.dtype}")
     return mask.to(dtype)
+
+
+def _shares(query: Tensor, key: Tensor, bias: Optional, scale: float, causal: bool) -> Tensor:
+    """The attention weights, by a plain softmax if that meets no fully masked row and no NaN."""
+    scores = (query * scale) @ key.mT
+    if causal:
+        future = arange(scores.shape[-1]) > arange(scores.shape[-2]).unsqueeze(1)
+        scores = add_consuming(scores, _as_bias(future, scores.dtype, barred=True))
+    shares = (scores if bias is None else add_consuming(scores, bias)).softmax(-1)
+    return attention_weights(query, key, bias, scale, causal) if np.isnan(shares._physical[..., :1]).any() else shares
 
 
 def _shared_heads(x: Tensor, heads: int) -> Tensor:
@@ -64,7 +77,7 @@ def scaled_dot_product_attention(
         bias = _as_bias(attn_mask, query.dtype, barred=False)
     scale = 1 / math.sqrt(q[-1] or 1) if scale is None else float(scale)
     if dropout_p:
-        return dropout(attention_weights(query, key, bias, scale, is_causal), dropout_p) @ value
+        return dropout(_shares(query, key, bias, scale, is_causal), dropout_p) @ value
     if len(q) == len(k) == len(v) == 3:  # the fused kernel wants an axis of heads
         return attention(query[None], key[None], value[None], bias, scale, bool(is_causal))[0]
     return attention(query, key, value, bias, scale, bool(is_causal))
@@ -134,7 +147,7 @@ def attend(
         bias = pad(bias, (0, k.shape[2] - keys))
     shares = None
     if need_weights:
-        shares = dropout(attention_weights(q, k, bias, width**-0.5, False), dropout_p)
+        shares = dropout(_shares(q, k, bias, width**-0.5, False), dropout_p)
         mixed = shares @ v
         shares = shares.mean(1) if average else shares
     elif is_causal and key_padding_mask is None and k.shape[2] == keys:

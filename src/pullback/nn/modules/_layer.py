@@ -18,6 +18,8 @@ class Registered:
     left to `__getattr__`.
     """
 
+    name: str | None = None
+
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 

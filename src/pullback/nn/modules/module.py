@@ -23,6 +23,7 @@ from pullback.nn.modules._hooks import register_module_forward_hook as register_
 from pullback.nn.modules._hooks import register_module_forward_pre_hook as register_module_forward_pre_hook
 from pullback.nn.modules._hooks import register_module_full_backward_hook as register_module_full_backward_hook
 from pullback.nn.modules._hooks import register_module_full_backward_pre_hook as register_module_full_backward_pre_hook
+from pullback.nn.modules._layer import Registered
 from pullback.nn.modules._state import _IncompatibleKeys
 from pullback.nn.parameter import Buffer, Parameter, is_lazy
 
@@ -93,6 +94,13 @@ class Module:
         self.__dict__.update(_blank_state())
         if self.call_super_init:
             super().__init__(*args, **kwargs)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.__getattr__ is not Module.__getattr__:  # it must see every lookup, so shortcuts find nothing
+            for name in dir(cls):
+                if isinstance(next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None), Registered):
+                    setattr(cls, name, Registered())
 
     def _forward_unimplemented(self, *input: Any) -> Any:
         raise NotImplementedError(f'Module [{type(self).__name__}] is missing the required "forward" function')
