@@ -11,13 +11,13 @@ import numpy as np
 from pullback import zeros_like
 from pullback._core import Tensor, thread_state, wrap
 from pullback._core.dtypes import float64, get_default_dtype
-from pullback.optim.optimizer import Optimizer, ParamsT
+from pullback.optim.optimizer import SCALAR_STATE, Optimizer, ParamsT
 
 Options = dict[str, Any]
 State = dict[str, Any]
 
 _LABELS = {"lr": "learning rate", "eps": "epsilon value"}
-_NON_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "momentum_decay", "rho")
+_NON_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "momentum_decay")
 
 
 def check_range(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> None:
@@ -79,7 +79,7 @@ class PerParameterOptimizer(Optimizer):
                 group.setdefault(option, default)
             for param in group["params"]:
                 own = self.state.get(param, {})
-                for key in ("step", "mu_product", "eta", "mu"):
+                for key in SCALAR_STATE:
                     if isinstance(own.get(key), (int, float)):
                         own[key] = scalar(own[key])
 

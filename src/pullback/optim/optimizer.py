@@ -15,6 +15,9 @@ from pullback._core.hooks import Hook, RemovableHandle, register
 ParamsT: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 StateDict: TypeAlias = dict[str, Any]
 
+# Numbers kept as tensors, whose precision does not follow the parameter's.
+SCALAR_STATE = ("step", "mu_product", "eta", "mu")
+
 _global_optimizer_pre_hooks: OrderedDict[int, Hook] = OrderedDict()
 _global_optimizer_post_hooks: OrderedDict[int, Hook] = OrderedDict()
 # Ids of the optimizers inside a hooked step, so that `super().step()` does not run the hooks again.
@@ -89,9 +92,9 @@ def _register(table: OrderedDict[int, Hook], hook: Hook, prepend: bool) -> Remov
 
 
 def _loaded_for(param: Tensor, value: Any, key: object = None) -> Any:
-    """A copy of saved state, with its floating tensors, except the step count, in the dtype of `param`."""
+    """A copy of saved state, with its floating tensors, except for SCALAR_STATE, in the dtype of `param`."""
     if isinstance(value, Tensor):
-        follows_param = key != "step" and value.is_floating_point() and param.is_floating_point()
+        follows_param = key not in SCALAR_STATE and value.is_floating_point() and param.is_floating_point()
         return value.to(param.dtype if follows_param else value.dtype, copy=True)
     if isinstance(value, dict):
         return {name: _loaded_for(param, item, name) for name, item in value.items()}

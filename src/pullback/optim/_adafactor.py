@@ -1,0 +1,77 @@
+"""Adafactor (Shazeer and Stern, 2018), which keeps the row and column means of a matrix of second moments."""
+
+from __future__ import annotations
+
+import math
+
+import pullback
+from pullback import zeros_like
+from pullback._core import Tensor
+from pullback.optim._base import (
+    Options,
+    PerParameterOptimizer,
+    State,
+    advance,
+    check_range,
+    descend,
+    scalar,
+)
+from pullback.optim.optimizer import ParamsT
+
+
+class Adafactor(PerParameterOptimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        beta2_decay: float = -0.8,
+        eps: tuple[float | None, float] = (None, 1e-3),
+        d: float = 1.0,
+        weight_decay: float = 0,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+    ) -> None:
+        check_range("beta2_decay", beta2_decay, -math.inf, 0.0)
+        check_range("epsilon1", eps[0] or 0.0)
+        check_range("epsilon2", eps[1])
+        check_range("d", d, 1.0)
+        super().__init__(
+            params,
+            lr=lr,
+            beta2_decay=beta2_decay,
+            eps=eps,
+            d=d,
+            weight_decay=weight_decay,
+            foreach=foreach,
+            maximize=maximize,
+        )
+
+    def _initial_state(self, param: Tensor, options: Options) -> State:
+        if param.ndim < 2:
+            return {"step": scalar(), "variance": zeros_like(param)}
+        *batch, rows, columns = param.shape
+        return {
+            "step": scalar(),
+            "row_var": param.new_zeros(*batch, rows, 1),
+            "col_var": param.new_zeros(*batch, 1, columns),
+        }
+
+    def _update(self, param: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        step, lr, (floor, least_scale) = advance(state), options["lr"], options["eps"]
+        floor = pullback.finfo(param.dtype).eps if floor is None else floor
+        rate = max(least_scale, _root_mean_square(param)) * min(lr, step**-0.5)
+        weight, square = step ** options["beta2_decay"], grad * grad
+        if param.ndim < 2:
+            variance = state["variance"].lerp_(square, weight)
+        else:
+            rows = state["row_var"].lerp_(square.mean(-1, keepdim=True), weight)
+            columns = state["col_var"].lerp_(square.mean(-2, keepdim=True), weight)
+            variance = rows * columns / rows.mean(-2, keepdim=True).clamp(min=floor)
+        update = variance.clamp(min=floor * floor).rsqrt_().mul_(grad)
+        param.mul_(1 - lr * options["weight_decay"])
+        descend(param, rate / max(1.0, _root_mean_square(update) / options["d"]), update)
+
+
+def _root_mean_square(values: Tensor) -> float:
+    return values.norm().item() / math.sqrt(max(1, values.numel()))

@@ -1,0 +1,54 @@
+"""Adadelta (Zeiler, 2012)."""
+
+from __future__ import annotations
+
+from pullback._core import Tensor
+from pullback.optim._base import (
+    Options,
+    PerParameterOptimizer,
+    State,
+    advance,
+    average_square,
+    check_range,
+    decayed,
+    descend,
+)
+from pullback.optim.optimizer import ParamsT
+
+
+class Adadelta(PerParameterOptimizer):
+    _buffers = ("square_avg", "acc_delta")
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        capturable: bool = False,
+        maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        check_range("rho", rho, high=1.0)
+        super().__init__(
+            params,
+            lr=lr,
+            rho=rho,
+            eps=eps,
+            weight_decay=weight_decay,
+            foreach=foreach,
+            capturable=capturable,
+            maximize=maximize,
+            differentiable=differentiable,
+        )
+
+    def _update(self, param: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        advance(state)
+        grad, rho, eps = decayed(param, grad, options), options["rho"], options["eps"]
+        square = average_square(state["square_avg"], grad, rho)
+        delta = (state["acc_delta"] + eps).sqrt_().div_((square + eps).sqrt_()).mul_(grad)
+        average_square(state["acc_delta"], delta, rho)
+        descend(param, options["lr"], delta)

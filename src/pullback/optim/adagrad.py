@@ -1,0 +1,62 @@
+"""Adagrad (Duchi, Hazan and Singer, 2011)."""
+
+from __future__ import annotations
+
+from pullback import full_like
+from pullback._core import Tensor
+from pullback.optim._base import (
+    Options,
+    PerParameterOptimizer,
+    State,
+    advance,
+    check_range,
+    decayed,
+    descend,
+    scalar,
+)
+from pullback.optim.optimizer import ParamsT
+
+
+class Adagrad(PerParameterOptimizer):
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        check_range("initial_accumulator_value", initial_accumulator_value)
+        super().__init__(
+            params,
+            lr=lr,
+            lr_decay=lr_decay,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            eps=eps,
+            foreach=foreach,
+            maximize=maximize,
+            differentiable=differentiable,
+            fused=fused,
+        )
+        for group in self.param_groups:
+            for param in group["params"]:
+                self.state[param] = self._initial_state(param, group)
+
+    def share_memory(self) -> None:
+        for state in self.state.values():
+            state["sum"].share_memory_()
+
+    def _initial_state(self, param: Tensor, options: Options) -> State:
+        return {"step": scalar(), "sum": full_like(param, options["initial_accumulator_value"])}
+
+    def _update(self, param: Tensor, grad: Tensor, state: State, options: Options) -> None:
+        rate = options["lr"] / (1 + (advance(state) - 1) * options["lr_decay"])
+        grad = decayed(param, grad, options)
+        descend(param, rate, grad, state["sum"].addcmul_(grad, grad).sqrt().add_(options["eps"]))
