@@ -1,0 +1,79 @@
+"""Gamma samples that are differentiable in the concentration, to any order."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback import where, zeros_like
+from pullback._core import Tensor
+from pullback._core.define import floating
+from pullback._ops.export import constant
+from pullback._ops.random import draw
+
+# A sample x = exp(y) moves with the concentration a so that its quantile P(a, x) stays put (Figurnov and others,
+# 2018): dy/da = -(dP/da) / (dP/dy). Logarithms are drawn because x itself underflows when a is small.
+
+_SERIES_BELOW = 4.0
+_SERIES_TERMS = 32
+_NODES = 40
+_DECAY = 45.0  # the integrand is cut off where it has fallen by a factor of exp(-_DECAY)
+
+
+def _slope_by_series(a: Tensor, y: Tensor) -> Tensor:
+    """The sum over k of x^k / (a (a + 1) ... (a + k)) * (digamma(a + k + 1) - y)."""
+    x, term, gap = y.exp(), 1 / a, (a + 1).digamma() - y
+    total = term * gap
+    for k in range(1, _SERIES_TERMS):
+        step = 1 / (a + k)
+        term, gap = term * x * step, gap + step
+        total = total + term * gap
+    return total
+
+
+@functools.cache
+def _quadrature() -> list[tuple[float, float]]:
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+    return list(zip(((nodes + 1) / 2).tolist(), (weights / 2).tolist()))
+
+
+def _slope_by_integral(a: Tensor, y: Tensor) -> Tensor:
+    """The integral of (y + u - digamma(a)) exp(a u - x expm1(u)) from 0 to either infinity.
+
+    Both give the same; the one over which the integrand keeps its sign has no cancellation.
+    """
+    x, gap = y.exp(), y - a.digamma()
+    span = (2 * _DECAY / x).sqrt() + _DECAY / x
+    reach = _DECAY / where(gap > 0, x - a, a - x).clamp(min=0).abs()
+    end = constant(where(gap > 0, span.log1p().minimum(reach), -span.minimum(reach)))
+    total = zeros_like(gap)
+    for node, weight in _quadrature():
+        u = node * end
+        total = total + weight * (gap + u) * (a * u - x * u.expm1()).exp()
+    return total * end
+
+
+def _slope(a: Tensor, y: Tensor) -> Tensor:
+    is_small = y < math.log(_SERIES_BELOW)
+    by_series = _slope_by_series(a, y.masked_fill(~is_small, 0))
+    return where(is_small, by_series, _slope_by_integral(a, y.masked_fill(is_small, math.log(_SERIES_BELOW))))
+
+
+at_fixed_quantile = floating(
+    "log_gamma_sample", "self drawn", lambda xp, a, drawn: drawn, lambda g, self, result: g * _slope(self, result)
+)
+
+
+def log_gamma_sample(concentration: Tensor, shape: Sequence[int]) -> Tensor:
+    """Logarithms of samples of rate 1, in float64."""
+    concentration = concentration.double()
+    a = concentration._array
+
+    def sample(source: Any, size: tuple[int, ...]) -> Any:  # Gamma(a) is Gamma(a + 1) * Uniform ** (1 / a)
+        return np.log(source.standard_gamma(a + 1, size)) - source.standard_exponential(size) / a
+
+    return at_fixed_quantile(concentration, draw(shape, None, sample))

@@ -1,0 +1,41 @@
+"""The Bernoulli distribution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from pullback import arange
+from pullback._core import Tensor
+from pullback.distributions import constraints
+from pullback.distributions._families import Trials
+
+
+class Bernoulli(Trials):
+    support = constraints.boolean
+    has_enumerate_support = True
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs
+
+    @property
+    def mode(self) -> Tensor:
+        return (self.probs > 0.5).to(self.probs.dtype).masked_fill(self.probs == 0.5, math.nan)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.probs * (1 - self.probs)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.probs.expand(self._extended_shape(sample_shape)).bernoulli()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value = self._checked(value).to(self.logits.dtype)
+        return self._log_sequence(value, 1 - value)
+
+    def entropy(self) -> Tensor:
+        return -self._log_sequence(self.probs, 1 - self.probs)
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return self._enumerated(arange(2, dtype=self._param.dtype), expand)

@@ -1,0 +1,49 @@
+"""The exponential distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pullback import zeros_like
+from pullback._core import Tensor
+from pullback.distributions import constraints
+from pullback.distributions.distribution import Distribution
+from pullback.distributions.utils import broadcast_all, open_uniform
+
+
+class Exponential(Distribution):
+    arg_constraints = {"rate": constraints.positive}
+    support = constraints.nonnegative
+    has_rsample = True
+    _batched = ("rate",)
+
+    def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
+        (self.rate,) = broadcast_all(rate)
+        super().__init__(self.rate.shape, validate_args=validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return 1 / self.rate
+
+    @property
+    def mode(self) -> Tensor:
+        return zeros_like(self.rate)
+
+    @property
+    def variance(self) -> Tensor:
+        return 1 / self.rate**2
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return -open_uniform(self._extended_shape(sample_shape), self.rate).log() / self.rate
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.rate.log() - self.rate * self._checked(value)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return -(-self.rate * self._checked(value)).expm1()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return -(-value).log1p() / self.rate
+
+    def entropy(self) -> Tensor:
+        return 1 - self.rate.log()

@@ -1,0 +1,52 @@
+"""The gamma distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pullback import as_tensor, finfo
+from pullback._core import Tensor
+from pullback._ops.arguments import as_floating
+from pullback.distributions import constraints
+from pullback.distributions._gamma_sample import log_gamma_sample
+from pullback.distributions.distribution import Distribution
+from pullback.distributions.utils import broadcast_all
+
+
+class Gamma(Distribution):
+    arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
+    support = constraints.nonnegative
+    has_rsample = True
+    _batched = ("concentration", "rate")
+
+    def __init__(self, concentration: Tensor | float, rate: Tensor | float, validate_args: bool | None = None) -> None:
+        self.concentration, self.rate = broadcast_all(concentration, rate)
+        super().__init__(self.rate.shape, validate_args=validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.concentration / self.rate
+
+    @property
+    def mode(self) -> Tensor:
+        return ((self.concentration - 1) / self.rate).clamp(min=0)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.concentration / self.rate**2
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        unit = log_gamma_sample(self.concentration, self._extended_shape(sample_shape)).exp()
+        dtype = as_floating(self.concentration).dtype
+        return (unit / self.rate).to(dtype).clamp(min=finfo(dtype).tiny)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        a, value = self.concentration, self._checked(as_tensor(value, dtype=as_floating(self.rate).dtype))
+        return a.xlogy(self.rate) + (a - 1).xlogy(value) - self.rate * value - a.lgamma()
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return self.concentration.igamma(self.rate * self._checked(value))
+
+    def entropy(self) -> Tensor:
+        a = self.concentration
+        return a - self.rate.log() + a.lgamma() + (1 - a) * a.digamma()

@@ -1,0 +1,21 @@
+"""The absolute value of a normal variable."""
+
+from __future__ import annotations
+
+import math
+
+from pullback._core import Tensor
+from pullback.distributions._folded import Folded
+from pullback.distributions.normal import Normal
+
+
+class HalfNormal(Folded):
+    _symmetric = Normal
+
+    @property
+    def mean(self) -> Tensor:
+        return self.scale * math.sqrt(2 / math.pi)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale**2 * (1 - 2 / math.pi)

@@ -1,0 +1,50 @@
+"""Student's t distribution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from pullback import full_like, randn
+from pullback._core import Tensor
+from pullback.distributions import constraints
+from pullback.distributions._families import LocationScale
+from pullback.distributions._gamma_sample import log_gamma_sample
+from pullback.distributions.utils import broadcast_all, log_beta, moment
+
+
+class StudentT(LocationScale):
+    arg_constraints = {"df": constraints.positive, **LocationScale.arg_constraints}
+    _batched = ("df", "loc", "scale")
+
+    def __init__(
+        self,
+        df: Tensor | float,
+        loc: Tensor | float = 0.0,
+        scale: Tensor | float = 1.0,
+        validate_args: bool | None = None,
+    ) -> None:
+        self.df, loc, scale = broadcast_all(df, loc, scale)
+        super().__init__(loc, scale, validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return moment(self.df > 1, self.loc, math.nan)
+
+    @property
+    def variance(self) -> Tensor:
+        return moment(self.df > 1, moment(self.df > 2, self.scale**2 * self.df / (self.df - 2)), math.nan)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        shape, half = self._extended_shape(sample_shape), self.df / 2
+        spread = (half * (-log_gamma_sample(half, shape)).exp()).sqrt().to(half.dtype)
+        return self.loc + self.scale * spread * randn(shape, dtype=half.dtype)
+
+    def _log_normalizer(self) -> Tensor:
+        return self.scale.log() + self.df.log() / 2 + log_beta(self.df / 2, full_like(self.df / 2, 0.5))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return -(self.df + 1) / 2 * (self._standardized(value) ** 2 / self.df).log1p() - self._log_normalizer()
+
+    def entropy(self) -> Tensor:
+        return (self.df + 1) / 2 * (((self.df + 1) / 2).digamma() - (self.df / 2).digamma()) + self._log_normalizer()

@@ -1,0 +1,94 @@
+"""Helpers for distributions, and for code that subclasses them."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pullback import broadcast_tensors, enable_grad, finfo, get_default_dtype, rand, randn, tensor
+from pullback._core import Tensor
+from pullback._ops import activations
+
+euler_constant = 0.5772156649015329
+
+
+def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
+    """Numbers and tensors as tensors of one shape. Numbers take the dtype of the first floating tensor."""
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    if len(tensors) == len(values) and all(each.shape == tensors[0].shape for each in tensors):
+        return values
+    if not all(isinstance(value, (Tensor, numbers.Real)) for value in values):
+        raise ValueError(f"parameters must be numbers or Tensors, but got {[type(value).__name__ for value in values]}")
+    dtype = next((each.dtype for each in tensors if each.is_floating_point()), get_default_dtype())
+    return tuple(broadcast_tensors(*[v if isinstance(v, Tensor) else tensor(v, dtype=dtype) for v in values]))
+
+
+class lazy_property:
+    """An attribute computed on first use, with its history recorded even if that use is under `no_grad`."""
+
+    def __init__(self, wrapped: Callable[[Any], Any]) -> None:
+        self.wrapped, self.__doc__ = wrapped, wrapped.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        with enable_grad():
+            value = self.wrapped(instance)
+        setattr(instance, self.wrapped.__name__, value)
+        return value
+
+
+def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
+    return value.flatten(-dim).sum(-1) if dim else value
+
+
+def _standard_normal(shape: Sequence[int], dtype: Any, device: Any = None) -> Tensor:
+    return randn(shape, dtype=dtype, device=device)
+
+
+def open_uniform(shape: Sequence[int], like: Tensor) -> Tensor:
+    """Uniform samples that are never 0 or 1."""
+    return inside_unit(rand(shape, dtype=like.dtype))
+
+
+def inside_unit(value: Tensor) -> Tensor:
+    limits = finfo(value.dtype)
+    return value.clamp(limits.tiny, 1 - limits.eps)
+
+
+def clamp_probs(probs: Tensor) -> Tensor:
+    eps = finfo(probs.dtype).eps
+    return probs.clamp(eps, 1 - eps)
+
+
+def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
+    return logits.sigmoid() if is_binary else logits.softmax(-1)
+
+
+def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
+    probs = clamp_probs(probs)
+    return probs.log() - (-probs).log1p() if is_binary else probs.log()
+
+
+def softplus(x: Tensor) -> Tensor:
+    return activations.softplus(x, 1.0, 40.0)  # past 40 it equals x, even in float64
+
+
+def log_sigmoid(x: Tensor) -> Tensor:
+    return -softplus(-x)
+
+
+def weighted(weight: Tensor, log_prob: Tensor) -> Tensor:
+    """The product, in which an impossible outcome of weight zero counts for nothing."""
+    return weight * log_prob.masked_fill((weight == 0) & log_prob.isinf(), 0)
+
+
+def log_beta(a: Tensor, b: Tensor) -> Tensor:
+    return a.lgamma() + b.lgamma() - (a + b).lgamma()
+
+
+def moment(exists: Tensor, value: Tensor, otherwise: float = math.inf) -> Tensor:
+    """A moment that is infinite or undefined for some parameters."""
+    return value.masked_fill(~exists, otherwise)
