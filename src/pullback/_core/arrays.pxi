@@ -5,13 +5,22 @@ cdef object INT64 = dtypes.int64
 cdef Kernel CAST = kernels.cast, ASSIGN = kernels.assign
 
 cdef extern from "Python.h":
-    object PyType_GenericAlloc(PyTypeObject*, Py_ssize_t)
+    """
+    static PyObject* new_tuple_of_type(PyTypeObject* type, Py_ssize_t length) {
+        PyObject* made = PyType_GenericAlloc(type, length);
+    #if PY_VERSION_HEX >= 0x030E0000
+        if (made) ((PyTupleObject*)made)->ob_hash = -1;  // not yet computed
+    #endif
+        return made;
+    }
+    """
+    object new_tuple_of_type(PyTypeObject*, Py_ssize_t)
     void PyObject_GC_UnTrack(void*)
 
 
 cdef object size_of(cnp.ndarray array, int skipped):
     cdef int axis, ndim = cnp.PyArray_NDIM(array) - skipped
-    size = PyType_GenericAlloc(<PyTypeObject*>Size, ndim)
+    size = new_tuple_of_type(<PyTypeObject*>Size, ndim)
     for axis in range(ndim):
         length = <object>cnp.PyArray_DIM(array, axis + skipped)
         Py_INCREF(length)

@@ -446,7 +446,7 @@ cdef inline Node edge_of(TensorBase tensor):
 cdef inline Accumulator leaf_shown_by(TensorBase tensor):
     """The accumulator of the leaf requiring grad that `tensor` is, or is a view of."""
     cdef TensorBase root = tensor if tensor.base is None else tensor.base
-    if not root.needs_grad:
+    if not root.needs_grad or root.storage is not tensor.storage:
         return None
     return <Accumulator>edge_of(root) if root.node is None else root.accumulator
 
