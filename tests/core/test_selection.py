@@ -128,6 +128,12 @@ def test_long_recipe_is_worked_out_without_recursion():
     assert x.grad.tolist() == [0, 0.25]
 
 
+def test_what_a_running_product_or_a_maximum_leaves_out_is_cut_off():
+    x = torch.tensor([4.0, 0.0, -1.0], requires_grad=True)
+    assert grad(x.sqrt().cumprod(0)[0], x)[0].tolist() == [0.25, 0, 0]
+    assert grad(x[:2].sqrt().max(), x)[0].tolist() == [0.25, 0, 0]
+
+
 def test_losers_of_max_get_zero_whatever_arrives():
     x = torch.tensor([0.0, -1.0], requires_grad=True)
     for reduce in (torch.max, lambda x: x.amax(0), lambda x: x.max(0).values, lambda x: torch.maximum(x[0], x[1])):

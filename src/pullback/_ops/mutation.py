@@ -94,13 +94,14 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
     if len(shape) != len(strides):
         raise RuntimeError(f"as_strided: sizes {list(shape)} and strides {list(strides)} differ in length")
     root = input._base if input._base is not None and input._base.requires_grad == input.requires_grad else input
-    if not input.requires_grad and not input._tangents:
-        root = input._over(input._storage.array, ()) if root is input else root
-    array = root._array
-    if root.requires_grad and memory.repeats_elements(array.shape, memory.element_strides(array)):
+    if root is input and not (input.requires_grad or input._tangents or input._levels):
+        root = input._over(input._storage.array, ())
+    whole = Window.between(root._physical, root._physical, len(root._levels))
+    if root.requires_grad and memory.repeats_elements(whole.shape, whole.strides):
         raise RuntimeError("as_strided cannot differentiate a tensor whose elements share memory; clone() it first")
     offset = (input.storage_offset() if storage_offset is None else storage_offset) - root.storage_offset()
-    return _strided(root, Window(array.shape, memory.element_strides(array), shape, strides, offset))
+    window = whole._replace(shape=shape, strides=strides, offset=offset)
+    return _window(root, window) if root._levels else _strided(root, window)  # under vmap, a copy of each sample's part
 
 
 @method()

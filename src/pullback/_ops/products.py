@@ -182,6 +182,8 @@ def scaled_sum(name: str, input: Tensor, term: Tensor, beta: Number, alpha: Numb
             f"{name}: the input ({input.dtype} {list(input.shape)}) does not fit the product "
             f"({term.dtype} {list(term.shape)})"
         )
+    if not term.is_floating_point():
+        beta, alpha = int(beta), int(alpha)
     if beta == 0:
         input = input.masked_fill(input.new_ones(()).bool(), 0)
     return (input if beta in (0, 1) else input * beta).add(term, alpha=alpha)

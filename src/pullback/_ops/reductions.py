@@ -12,7 +12,7 @@ from pullback._core.define import floating, primitive
 from pullback._core.memory import broadcasts
 from pullback._core.native import sum_to
 from pullback._ops.arguments import Dims, Shape, axes_of, axis_of, integers, kept_shape, require_floating, shifted
-from pullback._ops.comparison import keep, maximum, minimum
+from pullback._ops.comparison import maximum, minimum, selected
 from pullback._ops.export import constant, export, method
 from pullback._ops.views import expanded, reshaped
 
@@ -96,7 +96,7 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype
 def _share_among_extremes(g: Tensor, self: Tensor, result: Tensor, axes: Shape) -> Tensor:
     values = constant(self)
     winners = (values == restored(constant(result), self.shape, axes)) | values.isnan()
-    return keep(restored(g, self.shape, axes) / summed(winners.to(g.dtype), axes, True), winners)
+    return selected(restored(g, self.shape, axes) / summed(winners.to(g.dtype), axes, True), winners)
 
 
 _amax = reduction("amax", kernels.amax, _share_among_extremes)

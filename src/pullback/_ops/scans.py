@@ -40,6 +40,13 @@ def recur_backwards(g: Tensor, factors: Tensor, axis: int) -> Tensor:
     return recurrence(g.flip(axis), delayed(factors.flip(axis), axis, 1), axis).flip(axis)
 
 
+def _recur_in_ops(terms: Tensor, factors: Tensor, axis: int) -> Tensor:
+    rows = list(terms.split(1, axis))
+    for step in range(1, len(rows)):
+        rows[step] = rows[step] + rows[step - 1] * factors.narrow(axis, step, 1)
+    return cat(rows, axis)
+
+
 # y[i] = terms[i] + factors[i] * y[i - 1]. Its derivatives are recurrences of the same form.
 recurrence: Primitive = primitive(
     "recurrence",
@@ -48,6 +55,7 @@ recurrence: Primitive = primitive(
     [recur_backwards, lambda g, factors, result, axis: recur_backwards(g, factors, axis) * delayed(result, axis, 0)],
     linear="terms",
     scales=True,
+    composition=_recur_in_ops,
     batch=lambda terms, factors, axis: recurrence(terms, factors, axis + 1),
 )
 _cumsum: Primitive = linear_map(
