@@ -60,7 +60,7 @@ cdef tuple TOO_LARGE = ("array is too big", "iterator is too large", "Maximum al
 cdef class Kernel:
     """A named computation on arrays. `reference` takes the array namespace, then the kernel's arguments.
 
-    With `widen`, float16 operands are computed in float32 and the results rounded back; `writes` lists
+    With `widen`, 16-bit float operands are computed in float32 and the results rounded back; `writes` lists
     the positions of the arguments that the kernel changes, which are rounded back too.
     """
 
@@ -88,7 +88,7 @@ cdef class Kernel:
         if self.widen:
             for arg in args:
                 if is_narrow(arg):
-                    return guarded(_run_widened, (self, args))
+                    return guarded(_run_widened, (self, args, arg.dtype))
         return owned(guarded(self.reference, (np,) + args), args)
 
     cdef int run_into(self, object out, tuple args) except -1:
@@ -134,31 +134,34 @@ cdef object owned(result, tuple args):
 
 
 cdef inline bint is_narrow(arg):
-    return cnp.PyArray_Check(arg) and cnp.PyArray_TYPE(<cnp.ndarray>arg) == cnp.NPY_FLOAT16
+    # bfloat16 is the only user-defined type that a tensor can have.
+    return cnp.PyArray_Check(arg) and (
+        cnp.PyArray_TYPE(<cnp.ndarray>arg) == cnp.NPY_FLOAT16 or cnp.PyArray_ISUSERDEF(<cnp.ndarray>arg)
+    )
 
 
-cdef object narrowed(result):
+cdef object narrowed(result, dtype):
     if isinstance(result, tuple):
-        return tuple([narrowed(part) for part in result])
+        return tuple([narrowed(part, dtype) for part in result])
     if result is not None and result.dtype == np.float32:
-        return result.astype(np.float16)
+        return result.astype(dtype)
     return result
 
 
-def _run_widened(Kernel kernel, tuple args):
+def _run_widened(Kernel kernel, tuple args, dtype):
     wide = tuple([arg.astype(np.float32) if is_narrow(arg) else arg for arg in args])
     result = kernel.run(wide)
     for position in kernel.writes:
         if wide[position] is not args[position]:
             args[position][...] = wide[position]
-    return narrowed(result)
+    return narrowed(result, dtype)
 
 
 cdef bint has_nan(object array) except -1:
     cdef int found = native_has_nan(array)
     if found >= 0:
         return found
-    return array.dtype.kind in "fc" and bool(np.isnan(array).any())
+    return (array.dtype.kind in "fc" or is_narrow(array)) and bool(np.isnan(array).any())
 
 
 def contains_nan(array):
