@@ -46,6 +46,10 @@ def like_input(result: Tensor, input: Tensor) -> Tensor:
     return result if result.ndim == input.ndim else result.squeeze(0)
 
 
+def not_a_tensor(name: str, what: str, value: object) -> TypeError:
+    return TypeError(f"{name}(): argument '{what}' must be Tensor, not {type(value).__name__}")
+
+
 def require_shape(name: str, what: str, tensor: Tensor | None, shape: Shape) -> None:
     if tensor is not None and tensor.shape != shape:
         raise RuntimeError(f"{name}: expected {what} of shape {list(shape)}, but got {list(tensor.shape)}")

@@ -16,7 +16,7 @@ from pullback._ops.losses import mean_surprise
 from pullback._ops.products import linear
 from pullback._ops.scatter import checked_index
 from pullback._ops.softmax import log_softmax
-from pullback.nn.functional._checks import require_shape
+from pullback.nn.functional._checks import not_a_tensor, require_shape
 from pullback.nn.functional._losses import Flag, chosen_reduction, reduced
 from pullback.nn.functional._padding import pad
 
@@ -71,6 +71,8 @@ def nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     reduction = chosen_reduction(size_average, reduce, reduction)
+    if not isinstance(target, Tensor):
+        raise not_a_tensor("nll_loss", "target", target)
     return _surprise("nll_loss", input, target, weight, ignore_index, reduction, 0.0)
 
 
@@ -95,6 +97,8 @@ def cross_entropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     reduction = chosen_reduction(size_average, reduce, reduction)
+    if not isinstance(target, Tensor):
+        raise not_a_tensor("cross_entropy", "target", target)
     axis = 1 if input.ndim > 1 else 0
     scores = log_softmax(input, axis)
     if reduction == "mean" and weight is None and not label_smoothing and _all_count(input, target, ignore_index):

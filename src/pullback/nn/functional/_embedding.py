@@ -13,6 +13,7 @@ from pullback._ops.export import constant
 from pullback._ops.indexing import take
 from pullback._ops.reductions import vector_norm
 from pullback._ops.scatter import checked_index
+from pullback.nn.functional._checks import not_a_tensor
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
@@ -54,6 +55,8 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     require_dense(sparse)
+    if not isinstance(input, Tensor):
+        raise not_a_tensor("embedding", "input", input)
     if weight.ndim != 2:
         raise RuntimeError(f"embedding: 'weight' must be 2-D, but has shape {list(weight.shape)}")
     count = weight.shape[0]

@@ -34,6 +34,8 @@ def _geometry(
     kernel = per_axis(name, "kernel_size", kernel_size, rank, 1)
     stride = kernel if stride is None or stride in ((), []) else per_axis(name, "stride", stride, rank, 1)
     padding, dilation = per_axis(name, "padding", padding, rank, 0), per_axis(name, "dilation", dilation, rank, 1)
+    if math.prod(kernel) > max(2**16, 64 * math.prod(size)):  # the kernels visit every tap, even in the padding
+        raise RuntimeError(f"{name}: a kernel of size {list(kernel)} is far too large for an input of {list(size)}")
     output = []
     for n, k, s, p, d in zip(size, kernel, stride, padding, dilation):
         if p > k // 2:
