@@ -127,6 +127,8 @@ cdef int note_escape(TensorBase tensor, ThreadState state) except -1:
 cdef int note_return(TensorBase tensor, ThreadState state) except -1:
     if state.watch is not None and tensor.floating:
         tensor.cut = cut_of((0.0,), None, True, state)
+    if state.observer is not None:
+        state.observer.enter(tensor)
     return 0
 
 

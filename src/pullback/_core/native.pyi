@@ -1,5 +1,6 @@
 import enum
 from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -33,6 +34,8 @@ class ThreadState:
 def thread_state() -> ThreadState: ...
 
 class Site:
+    code: CodeType | None
+    offset: int
     @property
     def file(self) -> str: ...
     @property
@@ -95,6 +98,7 @@ class Tensor(TensorBase):
     _base: Tensor | None
     _edge: _Edge | None
     _cut: Cut | None
+    _trail: Any
     _reach: Reach | None
     _tangents: dict[int, Tensor] | None
     def __init__(self, *args: Any, **kwargs: Any) -> None: ...
@@ -173,6 +177,7 @@ class Node:
     _freed_at: Site | None
     _made_by_backward: bool
     _hooks: Any
+    _trail: Any
     _primitive: Primitive | None
     _values: tuple[Any, ...]
     _edges: tuple[tuple[Node | None, int], ...]
@@ -197,6 +202,7 @@ class Saved:
     moved: bool
     moved_by_backward: bool
     written_at: Site | None
+    shared_array: _Array | None
     def __init__(self, tensor: Tensor, output_index: int = -1, use_hooks: bool = True) -> None: ...
     def unpack(self, owner: Node | None = None) -> Tensor: ...
 

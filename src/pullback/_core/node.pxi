@@ -26,6 +26,7 @@ cdef class Node(Output):
     cdef bint leads_to_user, is_hidden  # see collector.pxi
     cdef PyObject* older_hidden
     cdef PyObject* newer_hidden
+    cdef public object _trail  # what pullback.explain knows of it
     cdef object __weakref__
 
     def __dealloc__(self):

@@ -71,12 +71,20 @@ class Observer:
         """`target.data` is about to be replaced."""
 
     @_event
+    def assign_data(self, target: Tensor, source: Tensor) -> None:
+        """Follows `rebind`: `source` is what replaces it."""
+
+    @_event
     def detach(self, source: Tensor, result: Tensor, cause: str) -> None:
         """`result` is `source` without its history."""
 
     @_event
     def escape(self, source: Tensor) -> None:
         """The values of `source` are about to become a NumPy array or Python numbers."""
+
+    @_event
+    def enter(self, result: Tensor) -> None:
+        """`result` has been made from a NumPy array or Python numbers."""
 
     @_event
     def draw(self, generator: Any) -> None:

@@ -16,6 +16,7 @@ cdef class Saved:
     cdef readonly TensorBase original  # rule 2: the memory that `tensor` was moved off
     cdef readonly bint moved, moved_by_backward  # the latter: by the user's code, during a backward pass
     cdef readonly Site written_at
+    cdef readonly cnp.ndarray shared_array  # for observers: the memory, open to the outside, that it was moved off
     cdef tuple packed  # (the unpack hook, what the pack hook returned, whether that may show the live memory)
 
     def __init__(self, TensorBase tensor not None, int output_index=-1, bint use_hooks=True):
@@ -83,6 +84,8 @@ cdef class Saved:
         if not self.moved:
             self.moved, self.written_at = True, site
             self.moved_by_backward = site is not None and thread_state().backward_depth and not thread_state().in_rule
+            if site is None and thread_state().observer is not None:
+                self.shared_array = self.tensor.array
             if self.leaf is not None:
                 self.original = bare_alias(self.tensor)
                 self.storage.logs_writes = True

@@ -75,8 +75,8 @@ cdef inline bint is_recording(ThreadState state) except -1:
 cdef class Site:
     """A place in the user's program. It keeps a code object and an offset, never a frame."""
 
-    cdef object code
-    cdef int offset
+    cdef readonly object code
+    cdef readonly int offset
 
     @property
     def file(self):

@@ -118,6 +118,8 @@ def import_array(cnp.ndarray array not None):
     cdef TensorBase tensor = new_tensor(view_owned_by(array, loan))
     tensor.storage.source = loan
     tensor.storage.address_known = True
+    if thread_state().observer is not None:
+        thread_state().observer.enter(tensor)
     return tensor
 
 

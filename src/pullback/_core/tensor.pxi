@@ -18,6 +18,7 @@ cdef class TensorBase:
     cdef int index
     cdef bint floating, needs_grad, follows_base, disposable, made_in_inference
     cdef readonly bint retains_grad
+    cdef public object _trail  # what pullback.explain knows of it
 
     # ---- Layout ----
 

@@ -228,6 +228,7 @@ cdef int rebind(TensorBase tensor, TensorBase source) except -1:
         raise errors.reshaped_history(tensor.node, shape_of(tensor), shape_of(source))
     if state.observer is not None:
         state.observer.rebind(tensor)
+        state.observer.assign_data(tensor, source)
     share_memory(tensor, source)
     note_write(tensor, source, state)
     tensor.base = tensor.reach = None
