@@ -1,0 +1,47 @@
+"""Splitting batches and clipping gradients."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pullback.mxnet import autograd
+from pullback.mxnet import ndarray as nd
+from pullback.mxnet.base import refuse
+from pullback.mxnet.context import Context
+from pullback.mxnet.ndarray import NDArray
+
+
+def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[NDArray]:
+    size = data.shape[batch_axis]
+    if not 1 <= num_slice <= size or (even_split and size % num_slice):
+        raise ValueError(f"axis {batch_axis} of {data.shape} does not split into {num_slice} with {even_split=}")
+    return [data.slice_axis(batch_axis, part[0], part[-1] + 1) for part in np.array_split(range(size), num_slice)]
+
+
+def split_and_load(
+    data: Any, ctx_list: Sequence[Context], batch_axis: int = 0, even_split: bool = True
+) -> list[NDArray]:
+    data = data if isinstance(data, NDArray) else nd.array(data)
+    parts = [data] if len(ctx_list) == 1 else split_data(data, len(ctx_list), batch_axis, even_split)
+    return [part.as_in_context(ctx) for part, ctx in zip(parts, ctx_list)]
+
+
+def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite: bool = True) -> Any:
+    """Scale `arrays` in place to a joint norm of at most `max_norm`. Returns the norm that they had."""
+    with autograd.pause():
+        norm = math.hypot(*[float(array.norm()) for array in arrays])
+        if check_isfinite and not math.isfinite(norm):
+            warnings.warn("nan or inf is detected in the arrays, so clipping cannot repair them.", stacklevel=2)
+        if (scale := max_norm / (norm + 1e-8)) < 1:
+            for array in arrays:
+                array *= scale
+    return np.float32(norm) if check_isfinite else nd.array([norm])
+
+
+def download(url: str, *args: Any, **kwargs: Any) -> None:
+    refuse("gluon.utils.download", f"Fetch {url} yourself, and pass the path of the file.")

@@ -1,0 +1,36 @@
+"""Dependencies whose derivative is zero.
+
+A variable that the loss reaches only through a comparison or `stop_gradient` has a gradient: zeros. Its buffer must
+be written, or it would go on showing an earlier pass, so such results stay in the graph.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pullback._core import Node, Tensor, thread_state, user_site
+from pullback._core.native import ZERO
+from pullback._ops.export import constant
+
+
+class BlockedBackward(Node):
+    """Passes the gradient along its first edge, and nothing along the others."""
+
+    def _backward(self, gradients: tuple[Tensor | None, ...], needs: tuple[bool, ...]) -> list[Any]:
+        return [gradients[0], *[ZERO] * (len(needs) - 1)]
+
+    def _release(self) -> bool:
+        return False
+
+
+def flat_in(result: Tensor, *inputs: Any) -> Tensor:
+    """`result`, also recorded as piecewise constant in `inputs`."""
+    if not thread_state().recording or not result.is_floating_point():
+        return result
+    edges = [each._edge for each in inputs if isinstance(each, Tensor) and each.requires_grad]
+    if not edges:
+        return result
+    node, linked = BlockedBackward(), constant(result)
+    node._connect([result._edge, *edges], 1, user_site())
+    node._attach(linked, 0)
+    return linked

@@ -1,0 +1,312 @@
+"""The NDArray, and `lift`, which turns a function of Tensors into an operator on NDArrays."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import pullback
+from pullback._core import Tensor, dtypes, errors, thread_state, wrap
+from pullback._core.native import Site, newest_serial
+from pullback._ops.export import constant
+from pullback.mxnet._state import Recording, flags, gradient_listeners, note_reads
+from pullback.mxnet.base import MXNetError, require_dense
+from pullback.mxnet.context import Context, cpu, require_cpu
+
+Operator = Callable[..., Any]
+OPERATORS: dict[str, Operator] = {}
+
+
+def lift(function: Operator, name: str | None = None, shares_memory: bool = False) -> Operator:
+    """`function` with MXNet's conventions.
+
+    It is recorded only inside `record()`, takes `out=` and `name=`, and raises MXNetError. A result has at least one
+    axis and, unless `shares_memory`, memory of its own.
+    """
+    name = name or function.__name__.lstrip("_")
+
+    @functools.wraps(function)
+    def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if gradient_listeners:
+            note_reads((*args, *kwargs.values()))
+        if kwargs:
+            kwargs = {key: tensor_or_value(value) for key, value in kwargs.items() if key != "name"}
+        tensors = [value._tensor if isinstance(value, NDArray) else value for value in args]
+        state, recording = thread_state(), flags.recording
+        newest = 0 if shares_memory else newest_serial()
+        was_enabled, state.grad_enabled = state.grad_enabled, recording is not None
+        try:
+            result = function(*tensors, **kwargs)
+            if type(result) is list:
+                result = [_finished(each, newest, recording) for each in result]
+            else:
+                result = _finished(result, newest, recording)
+        except MXNetError:
+            raise
+        except (RuntimeError, ValueError, IndexError, AttributeError) as error:
+            raise _refusal(name, error) from None
+        finally:
+            state.grad_enabled = was_enabled
+        return result if out is None else _store(name, result, out)
+
+    call.__name__ = call.__qualname__ = name
+    return call
+
+
+def _finished(tensor: Tensor, newest: int, recording: Recording | None) -> NDArray:
+    if tensor._storage.serial <= newest:
+        tensor = tensor.clone(memory_format=pullback.contiguous_format)
+    array = NDArray(tensor if tensor.ndim else tensor.view(1))
+    array._recording = recording
+    return array
+
+
+def _refusal(name: str, error: Exception) -> Exception:
+    if not isinstance(error, AttributeError):
+        return MXNetError(f"Error in operator {name}: {error}")
+    if hasattr(Tensor, error.name or "?") and not isinstance(error.obj, Tensor):
+        return TypeError(f"{name}: expected an NDArray, but got {type(error.obj).__name__}")
+    return error
+
+
+def _store(name: str, result: Any, out: Any) -> Any:
+    if isinstance(result, list):
+        return [_store(name, each, target) for each, target in zip(result, out, strict=True)]
+    if tensor_of(f"out of {name}", out).shape != result.shape or out.dtype != result.dtype:
+        raise MXNetError(f"Error in operator {name}: the result is {describe(result)}, but out is {describe(out)}")
+    out._assign(result._tensor)
+    return out
+
+
+def operator(*names: str, method: bool = False) -> Callable[[Operator], Operator]:
+    """Publish a function of Tensors in `nd` under each name, and with `method` on NDArray under the first."""
+
+    def publish(function: Operator) -> Operator:
+        OPERATORS.update(dict.fromkeys(names, lifted := lift(function, names[0])))
+        if method:
+            setattr(NDArray, names[0], lifted)
+        return function
+
+    return publish
+
+
+def tensor_or_value(value: Any) -> Any:
+    return value._tensor if isinstance(value, NDArray) else value
+
+
+def tensor_of(what: str, array: Any) -> Tensor:
+    if not isinstance(array, NDArray):
+        raise TypeError(f"{what} must be an NDArray, not {type(array).__name__}")
+    return array._tensor
+
+
+def describe(array: NDArray) -> str:
+    return f"{array._tensor._array.dtype} {array.shape}"
+
+
+def engine_dtype(dtype: Any) -> dtypes.dtype:
+    return dtypes.float32 if dtype is None else dtypes.from_numpy(np.dtype(dtype))
+
+
+class Variable:
+    """Ties a leaf to its gradient buffer.
+
+    The buffer keeps the leaf alive, and the leaf knows the buffer weakly. So a gradient arrives for as long as it
+    can be read, and there is no cycle.
+    """
+
+    is_fresh = False  # backward has written since the last optimizer step
+
+    def __init__(self, leaf: Tensor, buffer: NDArray, grad_req: str) -> None:
+        self.leaf, self.buffer, self.grad_req = leaf, weakref.ref(buffer), grad_req
+        leaf.register_post_accumulate_grad_hook(functools.partial(_arrive, weakref.ref(self)))
+
+
+def _arrive(reference: weakref.ref[Variable], leaf: Tensor) -> None:
+    if flags.arrivals is not None:
+        flags.arrivals.append((reference(), leaf._grad))
+    leaf._grad = None
+
+
+class NDArray:
+    """An array with MXNet's conventions. Other modules add its operators, its indexing and `backward`."""
+
+    __array_priority__ = 1000.0
+    stype = "default"
+    _recording: Recording | None = None
+    _variable: Variable | None = None
+    _freed_at: Site | None = None  # the backward call that had this array as a head
+    _grad: NDArray | None = None
+    _buffer_of: tuple[Variable, ...] = ()
+    _is_aliased = False  # another NDArray may show this memory, so it cannot be swapped for new memory
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __add__(self, other: Any) -> NDArray: ...
+        def __mul__(self, other: Any) -> NDArray: ...
+        def __getitem__(self, key: Any) -> NDArray: ...
+        def __setitem__(self, key: Any, value: Any) -> None: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._tensor._array.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._tensor.ndim
+
+    @property
+    def size(self) -> int:
+        return self._tensor.numel()
+
+    @property
+    def dtype(self) -> Any:
+        return self._tensor._array.dtype.type
+
+    @property
+    def context(self) -> Context:
+        return cpu()
+
+    ctx = context
+
+    def __len__(self) -> int:
+        return len(self._tensor)
+
+    def __iter__(self) -> Iterator[NDArray]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"\n{self.asnumpy()}\n<NDArray {'x'.join(map(str, self.shape))} @{self.context}>"
+
+    # ---- Values ----
+
+    def _values(self) -> np.ndarray[Any, Any]:
+        """The memory itself, to be read at once."""
+        note_reads((self,))
+        return self._tensor._escape()
+
+    def asnumpy(self) -> np.ndarray[Any, Any]:
+        return self._values().copy()
+
+    def asscalar(self) -> Any:
+        if self.size != 1:
+            raise ValueError(f"The current array is not a scalar: it has shape {self.shape}")
+        return self._values().flat[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("an NDArray does not share its memory with NumPy")
+        return np.array(self._values(), dtype)
+
+    def __bool__(self) -> bool:
+        if self.size > 1:
+            raise ValueError(f"The truth value of an NDArray of shape {self.shape} is ambiguous.")
+        return bool(self.size and self.asscalar())
+
+    def __float__(self) -> float:
+        return float(self.asscalar())
+
+    def __int__(self) -> int:
+        return int(self.asscalar())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self.asnumpy(),)
+
+    def wait_to_read(self) -> None:
+        """Operators run at once, so there is nothing to wait for."""
+
+    # ---- Copies ----
+
+    def copy(self) -> NDArray:
+        return OPERATORS["identity"](self)
+
+    def astype(self, dtype: Any, copy: bool = True) -> NDArray:
+        return self if not copy and np.dtype(dtype) == self.dtype else OPERATORS["cast"](self, dtype)
+
+    def copyto(self, other: NDArray | Context) -> NDArray:
+        if isinstance(other, NDArray):
+            return OPERATORS["cast"](self, other.dtype, out=other)
+        require_cpu(other)
+        return self.copy()
+
+    def as_in_context(self, context: Context) -> NDArray:
+        require_cpu(context)
+        return self
+
+    as_in_ctx = as_in_context
+
+    def tostype(self, stype: str) -> NDArray:
+        require_dense(stype)
+        return self.copy()
+
+    def _shown_by(self, view: NDArray) -> NDArray:
+        self._is_aliased = view._is_aliased = True
+        return view
+
+    # ---- Writes ----
+
+    def _check_write(self) -> None:
+        if flags.recording is not None and self._tensor.requires_grad:
+            raise MXNetError(
+                "Inplace operations (+=, -=, x[:]=, out=) are not supported on an array that is being recorded."
+                + errors.origin(self._tensor.grad_fn)
+                + errors.here("it is written")
+                + "\nWrite `x = x + y`, or make the change outside autograd.record() or under autograd.pause()."
+            )
+
+    def _assign(self, value: Tensor, key: Any = None) -> None:
+        self._check_write()
+        state = thread_state()
+        was_enabled, state.grad_enabled = state.grad_enabled, flags.recording is not None
+        try:
+            if key is None:
+                self._tensor._copy(value)
+            else:
+                self._tensor[key] = value
+        except RuntimeError as error:
+            raise MXNetError(str(error)) from None
+        finally:
+            state.grad_enabled = was_enabled
+        self._recording = flags.recording or self._recording
+
+    # ---- Gradients ----
+
+    @property
+    def grad(self) -> NDArray | None:
+        return self._grad
+
+    def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        """Give the array a gradient buffer of zeros. It loses any history it had."""
+        require_dense(stype)
+        self._mark(None if grad_req == "null" else NDArray(pullback.zeros_like(constant(self._tensor))), grad_req)
+
+    def _mark(self, buffer: NDArray | None, grad_req: str) -> None:
+        if grad_req not in ("write", "add", "null"):
+            raise ValueError(f"grad_req must be 'write', 'add' or 'null', but got {grad_req!r}")
+        leaf = constant(self._tensor)
+        if buffer is None or grad_req == "null":
+            self._tensor, self._grad, self._variable = leaf, None, None
+            return
+        if describe(buffer) != describe(self):
+            raise MXNetError(f"a variable of {describe(self)} cannot have a gradient buffer of {describe(buffer)}")
+        if not leaf.is_floating_point():
+            raise MXNetError(f"only floating-point arrays have gradients, but this is {describe(self)}")
+        self._variable = Variable(leaf.requires_grad_(), buffer, grad_req)
+        self._tensor, self._grad, self._is_aliased = leaf, buffer, True
+        buffer._buffer_of += (self._variable,)
+
+    def detach(self) -> NDArray:
+        note_reads((self,))
+        return self._shown_by(NDArray(self._tensor.detach()))
+
+
+def _restored(values: np.ndarray[Any, Any]) -> NDArray:
+    return NDArray(wrap(np.array(values)))
