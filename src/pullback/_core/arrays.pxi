@@ -13,9 +13,25 @@ cdef extern from "Python.h":
     #endif
         return made;
     }
+
+    // Size.__getitem__, without a Python frame.
+    static PyObject* size_subscript(PyObject* size, PyObject* key) {
+        PyObject* found = PyTuple_Type.tp_as_mapping->mp_subscript(size, key);
+        if (!found || !PySlice_Check(key)) return found;
+        PyObject* part = new_tuple_of_type(Py_TYPE(size), PyTuple_GET_SIZE(found));
+        for (Py_ssize_t i = 0; part && i < PyTuple_GET_SIZE(found); ++i)
+            PyTuple_SET_ITEM(part, i, Py_NewRef(PyTuple_GET_ITEM(found, i)));
+        Py_DECREF(found);
+        return part;
+    }
+
+    static void speed_up_subscripts(PyTypeObject* type) { type->tp_as_mapping->mp_subscript = size_subscript; }
     """
+    void speed_up_subscripts(PyTypeObject*)
     object new_tuple_of_type(PyTypeObject*, Py_ssize_t)
     void PyObject_GC_UnTrack(void*)
+
+speed_up_subscripts(<PyTypeObject*>Size)
 
 
 cdef object size_of(cnp.ndarray array, int skipped):

@@ -43,6 +43,7 @@ cdef class Primitive:
     cdef public Rule joint_rule  # or one for all
     cdef public Primitive alone  # of an op that adds to its first argument: the op that gives just the addend
     cdef object node_class
+    cdef dict node_classes  # by name
     cdef int slot_count
     cdef int slot_kinds[MAX_SLOTS]
     cdef int slot_positions[MAX_SLOTS]
@@ -50,7 +51,7 @@ cdef class Primitive:
     cdef dict __dict__
 
     def __init__(self, str name not None, Kernel kernel not None):
-        self.name, self.kernel = name, kernel
+        self.name, self.kernel, self.node_classes = name, kernel, {}
 
     def _set_rules(self, list slots not None, rules):
         if len(slots) > MAX_SLOTS:
@@ -266,6 +267,12 @@ cdef int trace(Primitive primitive, tuple args, object result, int traits, Threa
     return 0
 
 
+cdef object node_class_of(Primitive primitive, str name):
+    if name not in primitive.node_classes:
+        primitive.node_classes[name] = type(name, (Node,), {"__slots__": (), **primitive.node_attributes()})
+    return primitive.node_classes[name]
+
+
 cdef Node record(Primitive primitive, tuple args, uint64_t* needs, ThreadState state):
     global last_sequence
     cdef tuple edges = nones(len(args))
@@ -284,7 +291,7 @@ cdef Node record(Primitive primitive, tuple args, uint64_t* needs, ThreadState s
     if not needs[0]:
         return None
     if primitive.node_class is None:
-        primitive.node_class = type(primitive.node_name, (Node,), {"__slots__": (), **primitive.node_attributes()})
+        primitive.node_class = node_class_of(primitive, primitive.node_name)
     cdef Node node = <Node>new_instance(<PyTypeObject*>Node, <PyTypeObject*>primitive.node_class, ())
     node.primitive, node.edges = primitive, edges
     if indices is not None:

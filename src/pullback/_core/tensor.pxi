@@ -155,6 +155,12 @@ cdef class TensorBase:
     def _tangents(self, dict tangents):
         self.tangents = tangents or None
 
+    def _named(self, str name not None):
+        """Give the node just recorded for this tensor the name that PyTorch has for the op it ends."""
+        if self.node is not None and self.node.primitive is not None and self.node.sequence == last_sequence:
+            self.node.__class__ = node_class_of(self.node.primitive, name)
+        return self
+
     def _is_output(self, Node node, int index):
         return self.node is node and self.index == index
 
@@ -281,7 +287,7 @@ cdef class TensorBase:
         return apply(linked.sub, (self, other)) if is_operand(other) else NotImplemented
 
     def __rsub__(self, other):
-        return apply(linked.sub, (other, self)) if is_operand(other) else NotImplemented
+        return apply(linked.sub, (other, self))._named("RsubBackward1") if is_operand(other) else NotImplemented
 
     def __mul__(self, other):
         return apply(linked.mul, (self, other)) if is_operand(other) else NotImplemented

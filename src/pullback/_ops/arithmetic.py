@@ -172,7 +172,8 @@ _pow_log: Primitive = floating(
 @export(in_place=True)
 def pow(input: Any, exponent: Any) -> Tensor:
     if not isinstance(exponent, (int, float)) or not isinstance(input, Tensor):
-        return _pow(input, exponent)
+        result = _pow(input, exponent)
+        return result if isinstance(input, Tensor) else result._named("PowBackward2")
     if isinstance(exponent, int) and exponent < 0 and not input.is_floating_point():
         raise RuntimeError("Integers to negative integer powers are not allowed.")
     return _power(input, exponent)

@@ -100,7 +100,8 @@ def fill_value(name: str, value: Any, dtype: dtypes.dtype) -> Tensor:
 
 @export(in_place=True)
 def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
-    return _where(_as_mask("masked_fill", mask), fill_value("masked_fill", value, input.dtype), input)
+    filling = fill_value("masked_fill", value, input.dtype)
+    return _where(_as_mask("masked_fill", mask), filling, input)._named("MaskedFillBackward0")
 
 
 def _halved(g: Tensor, ties: Tensor) -> Tensor:
@@ -158,7 +159,7 @@ def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     if min is None and max is None:
         raise RuntimeError("torch.clamp: At least one of 'min' or 'max' must not be None")
     raised = input if min is None else _clamp_min(input, min)
-    return raised if max is None else _clamp_max(raised, max)
+    return (raised if max is None else _clamp_max(raised, max))._named("ClampBackward1")
 
 
 _isclose = pointwise(

@@ -241,7 +241,9 @@ def __getitem__(input: Tensor, key: Any) -> Tensor:
         return _select(input, (key, ...))
     basic, advanced = _split_key(input, key)
     if not advanced:
-        return (_select if len(basic) > 1 and type(basic[-2]) is int else sliced)(input, basic)
+        last = basic[-2] if len(basic) > 1 else ALL
+        result = (_select if type(last) is int else sliced)(input, basic)
+        return result._named("UnsqueezeBackward0") if last is None else result
     part, axis, indices = _adjacent(input, basic, advanced)
     return take(part, axis, *indices)
 

@@ -18,9 +18,9 @@ from pullback._ops.indexing import ALL, axis_with_length, select, sliced
 from pullback._ops.views import expanded, reshaped, unsqueeze
 
 
-def _parts(input: Tensor, axis: int, lengths: Sequence[int]) -> tuple[Tensor, ...]:
+def _parts(input: Tensor, axis: int, lengths: Sequence[int], node: str = "SplitBackward0") -> tuple[Tensor, ...]:
     bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    return tuple([sliced(input, (*[ALL] * axis, slice(start, stop), ...)) for start, stop in bounds])
+    return tuple([sliced(input, (*[ALL] * axis, slice(start, stop), ...))._named(node) for start, stop in bounds])
 
 
 def _cannot_join(axis: int, *tensors: Tensor) -> str:
@@ -75,7 +75,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
                 f"{list(tensor.shape)} at entry {position}"
             )
     axis = axis_of(dim, len(shape) + 1)
-    return _cat(axis, *[unsqueeze(tensor, axis) for tensor in tensors])
+    return _cat(axis, *[unsqueeze(tensor, axis) for tensor in tensors])._named("StackBackward0")
 
 
 @export()
@@ -84,7 +84,7 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) ->
     lengths = integers((split_sizes,))
     if sum(lengths) != length or min(lengths, default=0) < 0:
         raise RuntimeError(f"split: the sizes {list(lengths)} must sum exactly to {length}, the size of dim {dim}")
-    return _parts(input, axis, lengths)
+    return _parts(input, axis, lengths, "SplitWithSizesBackward0")
 
 
 @export()
@@ -110,7 +110,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 @export()
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     axis, length = axis_with_length("unbind", input, dim)
-    return tuple([select(input, axis, index) for index in range(length)])
+    return tuple([select(input, axis, index)._named("UnbindBackward0") for index in range(length)])
 
 
 @method()
@@ -123,7 +123,7 @@ def repeat(input: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
     copies = expanded(spaced, tuple([n for pair in zip(times, shape) for n in pair])).clone(
         memory_format=contiguous_format
     )
-    return reshaped(copies, tuple(map(operator.mul, times, shape)))
+    return reshaped(copies, tuple(map(operator.mul, times, shape)))._named("RepeatBackward0")
 
 
 _flip: Primitive = linear_map(

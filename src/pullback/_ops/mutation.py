@@ -111,7 +111,7 @@ def copy_(input: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
 
 @export()
 def fill_(input: Tensor, value: Any) -> Tensor:
-    return input._copy(fill_value("fill_", value, input.dtype))
+    return input._copy(fill_value("fill_", value, input.dtype))._named("FillBackward2")
 
 
 @function()

@@ -42,18 +42,18 @@ def _term(a: Tensor, b: Tensor, flip_a: bool, flip_b: bool) -> Any:
     return Addend(_product_add, a, b, flip_a, flip_b) if a.ndim == b.ndim == 2 else product(a, b, flip_a, flip_b)
 
 
-def _left_adjoint(g: Tensor, mat2: Tensor, flip_mat1: bool, flip_mat2: bool) -> Any:
-    return _term(mat2, g, flip_mat2, True) if flip_mat1 else _term(g, mat2, False, not flip_mat2)
+def _left_adjoint(g: Tensor, mat2: Tensor, flip_self: bool, flip_mat2: bool) -> Any:
+    return _term(mat2, g, flip_mat2, True) if flip_self else _term(g, mat2, False, not flip_mat2)
 
 
-def _right_adjoint(g: Tensor, mat1: Tensor, flip_mat1: bool, flip_mat2: bool) -> Any:
-    return _term(g, mat1, True, flip_mat1) if flip_mat2 else _term(mat1, g, not flip_mat1, False)
+def _right_adjoint(g: Tensor, self: Tensor, flip_self: bool, flip_mat2: bool) -> Any:
+    return _term(g, self, True, flip_self) if flip_mat2 else _term(self, g, not flip_self, False)
 
 
 # The flags transpose an operand, so that the adjoints need no views.
 product: Primitive = bilinear(
     "mm",
-    "mat1 mat2 flip_mat1 flip_mat2",
+    "self mat2 flip_self flip_mat2",
     kernels.matmul,
     _left_adjoint,
     _right_adjoint,
@@ -62,11 +62,11 @@ product: Primitive = bilinear(
 )
 _product_add: Primitive = primitive(
     "mm_add",
-    "self mat1 mat2 flip_mat1 flip_mat2",
+    "total self mat2 flip_self flip_mat2",
     kernels.matmul_add,
     [unchanged, _left_adjoint, _right_adjoint],
-    linear="self+mat1 self+mat2",
-    covering="self",
+    linear="total+self total+mat2",
+    covering="total",
     updates=True,
     alone=product,
     node="AddmmBackward0",
@@ -99,7 +99,8 @@ _linear = primitive(
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`"""
     if weight.ndim == 2 and input.ndim and (bias is None or (bias.ndim == 1 and bias.numel() == weight.shape[0])):
-        return _linear(input, weight, bias)
+        result = _linear(input, weight, bias)
+        return result._named("MmBackward0") if bias is None else result
     return _linear_composed(input, weight, bias)
 
 
@@ -109,7 +110,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     if not left or not right:
         raise RuntimeError(f"both arguments to matmul need to be at least 1D, but they are {left}D and {right}D")
     if right == 1:
-        return matmul(input, other.unsqueeze(1)).squeeze(-1)
+        return matmul(input, other.unsqueeze(1)).squeeze(-1)._named("DotBackward0" if left == 1 else "MvBackward0")
     if left == 1:
         return matmul(input.unsqueeze(0), other).squeeze(-2)
     if left > 2 and right == 2:  # one large product, and no sum over the batch in backward
@@ -154,7 +155,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     _require_ranks("bmm", input, mat2, 3, 3)
     if input.shape[0] != mat2.shape[0]:
         raise RuntimeError(f"bmm: the batch sizes of {list(input.shape)} and {list(mat2.shape)} differ")
-    return product(input, mat2, False, False)
+    return product(input, mat2, False, False)._named("BmmBackward0")
 
 
 @export()
@@ -191,4 +192,4 @@ def scaled_sum(name: str, input: Tensor, term: Tensor, beta: Number, alpha: Numb
 
 @export(in_place=True)
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-    return scaled_sum("addmm", input, mm(mat1, mat2), beta, alpha)
+    return scaled_sum("addmm", input, mm(mat1, mat2), beta, alpha)._named("AddmmBackward0")

@@ -69,7 +69,8 @@ def count_of(input: Tensor, axes: Shape) -> int:
 
 @export()
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    return summed(widened(input, dtype), axes_of(dim, input.ndim), keepdim)
+    total = summed(widened(input, dtype), axes_of(dim, input.ndim), keepdim)
+    return total if dim is None else total._named("SumBackward1")
 
 
 def _mean_kernel(xp: Any, x: Any, axes: Shape, keepdim: bool) -> Any:
@@ -90,7 +91,8 @@ _mean = reduction("mean", kernels.Kernel("mean", _mean_kernel, widen=True), _mea
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     values = input if dtype is None else input.to(dtype)
     require_floating("mean", values)
-    return _mean(values, axes_of(dim, input.ndim), keepdim)
+    result = _mean(values, axes_of(dim, input.ndim), keepdim)
+    return result if dim is None else result._named("MeanBackward1")
 
 
 def _share_among_extremes(g: Tensor, self: Tensor, result: Tensor, axes: Shape) -> Tensor:
@@ -143,12 +145,12 @@ def _extreme(name: str, overall: Any, position: Any, pairwise: Any) -> Any:
         if other is not None or isinstance(dim, Tensor):
             return pairwise(input, dim if other is None else other)
         if dim is None:
-            return overall(input, filled_axes(name, input, None), False)
+            return overall(input, filled_axes(name, input, None), False)._named(f"{name.title()}Backward1")
         indices = position(input, dim, True)
         values = input.gather(dim, indices)
-        if keepdim or not input.ndim:
-            return ValuesAndIndices(values, indices)
-        return ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
+        if input.ndim and not keepdim:
+            values, indices = values.squeeze(dim), indices.squeeze(dim)
+        return ValuesAndIndices(values._named(f"{name.title()}Backward0"), indices)
 
     return export(name=name)(find)
 
@@ -247,7 +249,7 @@ def var(
     input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: Any = None
 ) -> Tensor:
     centred, axes, freedom = _deviations("var", input, dim, unbiased, correction)
-    return (summed(centred**2, axes, keepdim) / freedom).to(input.dtype)
+    return (summed(centred**2, axes, keepdim) / freedom).to(input.dtype)._named("VarBackward0")
 
 
 @export()
@@ -255,4 +257,4 @@ def std(
     input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: Any = None
 ) -> Tensor:
     centred, axes, freedom = _deviations("std", input, dim, unbiased, correction)
-    return (_euclidean(centred, axes, keepdim) / math.sqrt(freedom)).to(input.dtype)
+    return (_euclidean(centred, axes, keepdim) / math.sqrt(freedom)).to(input.dtype)._named("StdBackward0")

@@ -108,4 +108,5 @@ _prod = reduction(
 
 @export()
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    return _prod(widened(input, dtype), axes_of(dim, input.ndim), keepdim)
+    result = _prod(widened(input, dtype), axes_of(dim, input.ndim), keepdim)
+    return result if dim is None else result._named("ProdBackward1")

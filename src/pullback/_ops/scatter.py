@@ -50,7 +50,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
         return input.new_zeros(index.shape)
     source = with_axis(input)
     gathered = take(source, 0, *coordinates("gather", source, dim, with_axis(index)))
-    return gathered if index.ndim else gathered.view(())
+    return (gathered if index.ndim else gathered.view(()))._named("GatherBackward0")
 
 
 def covered_part(name: str, src: Tensor, index: Tensor) -> Tensor:
@@ -112,7 +112,7 @@ def slices_along(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Ten
 @export()
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     taken = take(*slices_along("index_select", input, dim, index))
-    return taken if input.ndim else taken.view(())
+    return (taken if input.ndim else taken.view(()))._named("IndexSelectBackward0")
 
 
 def _write_slices(name: str, op: Any, input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:

@@ -131,13 +131,14 @@ def ravel(input: Tensor) -> Tensor:
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     shape = list(input.shape)
     shape.insert(axis_of(dim, len(shape) + 1), 1)
-    return _view(input, tuple(shape))
+    return _view(input, tuple(shape))._named("UnsqueezeBackward0")
 
 
 @export()
 def squeeze(input: Tensor, dim: Dims = None, *more: int) -> Tensor:
     axes = range(input.ndim) if dim is None else ordered_axes((dim, *more) if more else dim, input.ndim)  # type: ignore[arg-type]
-    return _view(input, tuple([n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes]))
+    shape = tuple([n for axis, n in enumerate(input.shape) if n != 1 or axis not in axes])
+    return _view(input, shape)._named("SqueezeBackward0" if dim is None else "SqueezeBackward1")
 
 
 @export()
@@ -158,7 +159,7 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
 def t(input: Tensor) -> Tensor:
     if input.ndim > 2:
         raise RuntimeError(f"t() expects a tensor with <= 2 dimensions, but self is {input.ndim}D")
-    return transpose(input, 0, -1)
+    return transpose(input, 0, -1)._named("TBackward0")
 
 
 @attribute("H")

@@ -73,7 +73,7 @@ def nll_loss(
     reduction = chosen_reduction(size_average, reduce, reduction)
     if not isinstance(target, Tensor):
         raise not_a_tensor("nll_loss", "target", target)
-    return _surprise("nll_loss", input, target, weight, ignore_index, reduction, 0.0)
+    return _surprise("nll_loss", input, target, weight, ignore_index, reduction, 0.0)._named("NllLossBackward0")
 
 
 def _all_count(input: Tensor, target: Tensor, ignore_index: int) -> bool:
@@ -106,7 +106,9 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"cross_entropy: label_smoothing must be between 0.0 and 1.0. Got: {label_smoothing}")
     if input.shape != target.shape or not input.ndim or not target.is_floating_point():
-        return _surprise("cross_entropy", scores, target, weight, ignore_index, reduction, label_smoothing)
+        return _surprise("cross_entropy", scores, target, weight, ignore_index, reduction, label_smoothing)._named(
+            "NllLossBackward0"
+        )
     if ignore_index >= 0:
         raise RuntimeError("cross_entropy: ignore_index is not supported for floating point target")
     classes = input.shape[axis]

@@ -55,7 +55,7 @@ def _with_bias(name: str, result: Tensor, bias: Tensor | None) -> Tensor:
     require_shape(name, "a bias", bias, (result.shape[1],))
     if bias.dtype is not result.dtype:
         raise RuntimeError(f"{name}: Input type ({result.dtype}) and bias type ({bias.dtype}) should be the same")
-    return add_consuming(result, bias.view(bias.numel(), *[1] * (result.ndim - 2)))
+    return add_consuming(result, bias.view(bias.numel(), *[1] * (result.ndim - 2)))._named("ConvolutionBackward0")
 
 
 def _convolution(name: str, rank: int) -> Callable[..., Tensor]:

@@ -72,7 +72,7 @@ def embedding(
         rows = constant(rows) + (rows - constant(rows)) / uses[indices].unsqueeze(-1)
     if padding_idx is not None and (indices._physical == padding_idx).any():
         rows = rows.where((indices != padding_idx).unsqueeze(-1), constant(rows))
-    return rows
+    return rows._named("EmbeddingBackward0")
 
 
 def _bag_bounds(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> np.ndarray:

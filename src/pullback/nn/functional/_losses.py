@@ -127,7 +127,7 @@ def binary_cross_entropy(
         if values.size and not (values.min() >= 0 and values.max() <= 1):
             raise RuntimeError(f"binary_cross_entropy: all elements of {what} should be between 0 and 1")
     losses = _weighted("binary_cross_entropy", activations.binary_cross_entropy(input, target), weight)
-    return reduced(losses, reduction, size_average, reduce)
+    return reduced(losses, reduction, size_average, reduce)._named("BinaryCrossEntropyBackward0")
 
 
 def _softplus(x: Tensor) -> Tensor:
@@ -151,7 +151,8 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     name = "binary_cross_entropy_with_logits"
     _require_same_shape(name, input, target)
-    return reduced(_weighted(name, _logistic(input, target, pos_weight), weight), reduction, size_average, reduce)
+    losses = _weighted(name, _logistic(input, target, pos_weight), weight)
+    return reduced(losses, reduction, size_average, reduce)._named("BinaryCrossEntropyWithLogitsBackward0")
 
 
 def multilabel_soft_margin_loss(

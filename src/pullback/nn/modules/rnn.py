@@ -114,6 +114,9 @@ class RNNBase(Module):
     def reset_parameters(self) -> None:
         reset_uniformly(self.hidden_size, *self.parameters())
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_flat_weights": self._flat_weights}  # PyTorch needs it to load the module
+
     def flatten_parameters(self) -> None:
         """Accepted without effect: it concerns cuDNN."""
 
