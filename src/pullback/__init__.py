@@ -61,6 +61,7 @@ _ELSEWHERE = {
         "_runner.aliases": "install",
         "amp": "autocast GradScaler is_autocast_enabled is_autocast_cpu_enabled get_autocast_dtype "
         "get_autocast_cpu_dtype get_autocast_gpu_dtype",
+        "autograd.anomaly_mode": "is_anomaly_enabled is_anomaly_check_nan_enabled",
         "compiler": "compile",
         "func": "vmap",
         "serialization": "save load",
@@ -79,9 +80,18 @@ def __getattr__(name: str) -> _Any:
     elif name in _ELSEWHERE:
         globals()[name] = getattr(_import_module(f"{__name__}.{_ELSEWHERE[name]}"), name)
     else:
-        return _lazy.submodule(__name__, name)
+        try:
+            return _lazy.submodule(__name__, name)
+        except AttributeError:
+            if name.startswith("__") or name not in _from_nn():
+                raise
+        globals()[name] = _from_nn()[name]
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_deferred.FUNCTIONS, *_ELSEWHERE})
+    return sorted({*globals(), *_deferred.FUNCTIONS, *_ELSEWHERE, *_from_nn()})
+
+
+def _from_nn() -> dict[str, _Any]:
+    return _import_module(f"{__name__}.nn._top_level").NAMES

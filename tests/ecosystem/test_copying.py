@@ -52,8 +52,9 @@ def test_a_pickled_row_leaves_its_table_behind():
     assert len(pickle.dumps(torch.zeros(1000, 10)[3])) < 1000
 
 
-def test_subclass_that_overrides_ops_is_refused():
-    class Logged(torch.Tensor):
+@pytest.mark.parametrize("base", [torch.Tensor, torch.nn.Parameter])
+def test_subclass_that_overrides_ops_is_refused(base):
+    class Logged(base):
         @classmethod
         def __torch_function__(cls, func, types, args=(), kwargs=None):
             return NotImplemented

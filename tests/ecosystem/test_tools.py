@@ -1,5 +1,6 @@
 """`testing`, the profiler, `multiprocessing.spawn` and grouping for `_foreach_`."""
 
+import hashlib
 import json
 import operator
 import sys
@@ -87,3 +88,16 @@ def test_grouping_by_dtype():
     groups = _group_tensors_by_device_and_dtype([[X, double, X], [None, X, double], []], with_indices=True)
     (first, second, third), indices = groups[torch.device("cpu"), torch.float32]
     assert indices == [0, 2] and first[1] is X and second[0] is None and second[1] is double and third == []
+
+
+def test_hub_checks_and_caches_downloads(tmp_path):
+    torch.save({"x": X}, tmp_path / "weights")
+    digest = hashlib.sha256((tmp_path / "weights").read_bytes()).hexdigest()
+    url, cache = (tmp_path / "weights").as_uri(), tmp_path / "cache"
+    with pytest.raises(RuntimeError, match="invalid hash"):
+        torch.hub.load_state_dict_from_url(url, cache, check_hash=True, file_name="w-00000000.pth")
+    assert not list(cache.iterdir())
+    for _ in range(2):
+        loaded = torch.hub.load_state_dict_from_url(url, cache, check_hash=True, file_name=f"w-{digest[:8]}.pth")
+        assert loaded["x"].tolist() == [1, 2]
+        (tmp_path / "weights").unlink(missing_ok=True)

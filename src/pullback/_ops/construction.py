@@ -56,12 +56,24 @@ def _disabled_torch_function_impl(func: Any, types: Any, args: Any = (), kwargs:
     return func(*args, **kwargs or {})
 
 
-def _require_plain(cls: type[Tensor]) -> None:
-    for hook in ("__torch_function__", "__torch_dispatch__"):
-        if getattr(cls, hook, _disabled_torch_function_impl) is not _disabled_torch_function_impl:
-            raise NotImplementedError(
-                f"{cls.__name__} defines {hook}, which pullback's ops never call, so it would not behave as written"
-            )
+def _overriding_hook(cls: type[Tensor]) -> str | None:
+    hooks = ("__torch_function__", "__torch_dispatch__")
+    disabled = _disabled_torch_function_impl
+    return next((hook for hook in hooks if getattr(cls, hook, disabled) is not disabled), None)
+
+
+def _require_plain(cls: type[Tensor], *args: Any, **kwargs: Any) -> None:
+    if hook := _overriding_hook(cls):
+        raise NotImplementedError(
+            f"{cls.__name__} defines {hook}, which pullback's ops never call, so it would not behave as written"
+        )
+
+
+def _init_subclass(cls: type[Tensor], **options: Any) -> None:
+    """Refuse instances and not the class, since libraries define such classes that a program never uses."""
+    super(Tensor, cls).__init_subclass__(**options)
+    if _overriding_hook(cls):
+        cls.__new__ = staticmethod(_require_plain)  # type: ignore[assignment, method-assign]
 
 
 def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
@@ -84,6 +96,7 @@ def __init__(input: Tensor, *args: Any, **options: Any) -> None:
 
 
 Tensor.__new__ = staticmethod(_new)  # type: ignore[assignment, method-assign]
+Tensor.__init_subclass__ = classmethod(_init_subclass)  # type: ignore[assignment, method-assign]
 Tensor._make_subclass = staticmethod(_make_subclass)  # type: ignore[attr-defined]
 
 
@@ -117,9 +130,9 @@ for _dtype, _prefix in _PREFIXES.items():
 
 
 def _dtype_of_type(kind: Any) -> dtypes.dtype:
+    if getattr(kind, "is_cuda", False) or (isinstance(kind, str) and ".cuda." in kind):
+        devices.require_cpu("cuda")
     if isinstance(kind, str):
-        if ".cuda." in kind:
-            devices.require_cpu("cuda")
         found = Tensor if kind == "torch.Tensor" else PUBLIC.get(kind.removeprefix("torch."))
         if found is not Tensor and not isinstance(found, tensortype):
             raise ValueError(f"invalid type: '{kind}'")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from pullback._core import Tensor
@@ -21,7 +22,9 @@ class device:
         self.type, colon, number = str(type).partition(":")
         if self.type not in _DEVICE_TYPES or (colon and (index is not None or not number.isdecimal())):
             raise RuntimeError(f"Invalid device string: {str(type)!r}; expected one of {', '.join(_DEVICE_TYPES)}")
-        self.index = int(number) if colon else index
+        self.index = int(number) if colon else None if index is None else operator.index(index)
+        if self.index is not None and self.index < 0:
+            raise RuntimeError(f"Device index must not be negative, but got {self.index}")
 
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
@@ -96,8 +99,8 @@ def axis_order(format: memory_format, ndim: int) -> tuple[int, ...]:
 
 for _name, _value in {"device": CPU, "layout": strided, "is_cpu": True}.items():
     setattr(Tensor, _name, _value)
-for _name in ("is_cuda", "is_mps", "is_xpu", "is_meta", "is_sparse", "is_quantized", "is_nested", "is_mkldnn"):
-    setattr(Tensor, _name, False)
+for _name in (*_DEVICE_TYPES[1:], "sparse", "sparse_csr", "quantized", "nested", "mkldnn"):
+    setattr(Tensor, f"is_{_name}", False)
 
 
 @method()

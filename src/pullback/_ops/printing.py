@@ -32,12 +32,14 @@ def set_printoptions(
     sci_mode: bool | None = None,
 ) -> None:
     """Options left out keep their values, except `sci_mode`, for which None means to choose by the values."""
+    given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems, "linewidth": linewidth}
+    if negative := [f"{name}={value}" for name, value in given.items() if value is not None and value < 0]:
+        raise ValueError(f"set_printoptions(): options must not be negative, but got {', '.join(negative)}")
     if profile is not None:
         if profile not in _PROFILES:
             raise ValueError(f"set_printoptions(): profile must be one of {', '.join(_PROFILES)}, not {profile!r}")
         options.precision, options.threshold, options.edgeitems = _PROFILES[profile]
         options.linewidth = 80
-    given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems, "linewidth": linewidth}
     vars(options).update({name: value for name, value in given.items() if value is not None}, sci_mode=sci_mode)
 
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback._core import Saved, Tensor, dtypes, errors, memory
+from pullback._core import Tensor, dtypes, errors, memory
 from pullback._core.modes import modes
 from pullback._ops import mutation
 from pullback._ops.copying import leaf_of_type
@@ -58,19 +58,14 @@ def _tensors_on_storage_of(input: Tensor) -> list[Tensor]:
     storage = input._storage
     if sys.getrefcount(storage) <= 3:  # `input`, this variable and the argument
         return [input]
-    heap: list[Any] = gc.get_objects()
-    saved: list[Any] = [each for each in heap if type(each) is Saved]
-    past = {id(each.original) for each in saved}  # these must go on showing the old memory
-    return [
-        each for each in heap if issubclass(type(each), Tensor) and each._storage is storage and id(each) not in past
-    ]
+    return [each for each in gc.get_objects() if issubclass(type(each), Tensor) and each._storage is storage]
 
 
 def share(input: Tensor) -> None:
     if segment_of(input) is not None:
         return
-    input._export()  # gives each value saved for backward a copy of its own
     tensors = _tensors_on_storage_of(input)
+    input._export()  # each saved value takes a copy, and a new alias of the old memory, which must not move
     if any(each._base is not None and each.requires_grad for each in tensors):
         raise RuntimeError(
             "share_memory_() cannot move memory that a view with history shows. Call it before taking views."

@@ -63,6 +63,9 @@ class _Storage:
     def nbytes(self) -> int:
         return self._flat.nbytes
 
+    def __sizeof__(self) -> int:
+        return super().__sizeof__() + self.nbytes()
+
     def element_size(self) -> int:
         return self.dtype.itemsize
 

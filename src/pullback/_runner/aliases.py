@@ -68,7 +68,7 @@ def _adopt(name: str, module: ModuleType) -> None:
             if own_lookup is not None:
                 return own_lookup(attribute)
         except AttributeError as error:
-            if not str(error).endswith((attribute, f"'{attribute}'")):  # it has more to say than we do
+            if not str(error).startswith(f"module '{name}' has no attribute"):  # it has more to say than we do
                 raise
         message = f"module '{name}' has no attribute '{attribute}': pullback does not provide {alias}.{attribute}"
         raise AttributeError(message)

@@ -1,0 +1,105 @@
+"""The calls that scripts make about devices, precision and compilers."""
+
+import importlib
+import tomllib
+import warnings
+from pathlib import Path
+
+import pytest
+
+import pullback as torch
+
+
+def test_version_compares_as_a_version():
+    version = torch.__version__
+    assert version >= "2.8" and version > (2, 9) and version < "2.100" and version > "2.13.0rc1"
+    assert version == "2.13" and version != "other" and version.split(".")[:2] == ["2", "13"]
+    assert version in {"2.13.0"} and "2.8" < version  # noqa: SIM300
+
+
+def test_own_version_is_the_projects():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+    assert torch.version.pullback == project["project"]["version"]
+
+
+def test_star_import_gives_functions_and_no_modules():
+    names = {}
+    exec("from pullback import *", names)
+    assert {"Tensor", "float32", "vmap", "save", "sin", "conv2d", "no_grad"} <= names.keys() and "random" not in names
+    assert set(torch.__all__) <= set(dir(torch))
+
+
+@pytest.mark.parametrize("name", ["cuda", "mps", "xpu", "accelerator", "backends.mps", "backends.cudnn", "distributed"])
+def test_absent_things_say_so(name):
+    assert importlib.import_module(f"pullback.{name}").is_available() is False
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda: torch.ones(1).cuda(),
+        lambda: torch.cuda.FloatTensor([1]),
+        lambda: torch.ones(1).type(torch.cuda.FloatTensor),
+        lambda: torch.cuda.set_device(0),
+        lambda: torch.distributed.init_process_group("gloo"),
+        lambda: torch.onnx.export(None, (), "model.onnx"),
+        lambda: torch.jit.save(None, "model.pt"),
+        lambda: torch.autocast("cpu"),
+        lambda: torch.autocast("cpu", dtype=torch.bfloat16),
+        lambda: torch.GradScaler("cpu"),
+        lambda: torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1)),
+    ],
+)
+def test_what_would_change_results_is_refused(use):
+    with pytest.raises(RuntimeError, match="pullback"):
+        use()
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_a_mixed_precision_loop_for_cuda_trains_in_float32(enabled):
+    w = torch.ones(2, requires_grad=True)
+    optimizer = torch.optim.SGD([w], lr=0.25)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        scaler = torch.cuda.amp.GradScaler(enabled=enabled)
+        with torch.cuda.amp.autocast(enabled):
+            loss = w @ w
+    scaler.scale(loss).backward()
+    scaler.unscale_(optimizer)
+    scaler.step(optimizer)
+    scaler.update()
+    assert w.tolist() == [0.5, 0.5] and loss.dtype is torch.float32
+    assert [each.filename for each in caught] == [__file__] * 2 * enabled
+
+
+def test_compiled_module_is_eager_with_pytorchs_keys():
+    model = torch.nn.Linear(2, 1)
+    compiled = torch.compile(model, mode="max-autotune").eval()
+    compiled.note = "mine"
+    x = torch.ones(2)
+    assert compiled(x) == model(x) and compiled.weight is model.weight
+    assert (model.note, model.training, compiled.training) == ("mine", False, False)
+    assert list(compiled.state_dict()) == ["_orig_mod.weight", "_orig_mod.bias"]
+
+
+def test_compiler_decorators_leave_functions_alone():
+    for decorate in (torch.compile, torch.compile(dynamic=True), torch.jit.script, torch.compiler.disable()):
+        assert decorate(abs) is abs
+    attribute = property(abs)
+    assert torch.jit.unused(attribute) is attribute
+
+
+def test_flags_are_remembered():
+    torch.use_deterministic_algorithms(True)
+    torch.set_float32_matmul_precision("high")
+    assert torch.are_deterministic_algorithms_enabled() and torch.get_float32_matmul_precision() == "high"
+    torch.use_deterministic_algorithms(False)
+    torch.set_float32_matmul_precision("highest")
+    with pytest.raises(ValueError, match="low"):
+        torch.set_float32_matmul_precision("low")
+
+
+def test_fork_rng_puts_the_stream_back():
+    with torch.random.fork_rng():
+        inside = torch.rand(3)
+    assert torch.equal(torch.rand(3), inside)
