@@ -10,6 +10,7 @@ from typing import Any
 from pullback import broadcast_tensors, enable_grad, finfo, get_default_dtype, rand, randn, tensor
 from pullback._core import Tensor
 from pullback._ops import activations
+from pullback._ops.arguments import as_floating
 
 euler_constant = 0.5772156649015329
 
@@ -50,7 +51,7 @@ def _standard_normal(shape: Sequence[int], dtype: Any, device: Any = None) -> Te
 
 def open_uniform(shape: Sequence[int], like: Tensor) -> Tensor:
     """Uniform samples that are never 0 or 1."""
-    return inside_unit(rand(shape, dtype=like.dtype))
+    return inside_unit(rand(shape, dtype=as_floating(like).dtype))
 
 
 def inside_unit(value: Tensor) -> Tensor:
