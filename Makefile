@@ -12,7 +12,7 @@ demo: build
 	pullback run examples/dcgan.py $(ARGS)
 
 test: build
-	python -m pytest $(ARGS)
+	python -m pytest -q -n 2 $(ARGS)
 
 lint: .venv/tools
 	ruff check
@@ -23,7 +23,7 @@ sanitize: build
 	tests/sanitize.sh
 
 oracle: build .venv/pytorch
-	python -m pytest -m oracle $(ARGS)
+	python -m pytest -q -n 2 -m oracle $(ARGS)
 
 bench: build .venv/pytorch
 	python benchmarks/compare.py $(ARGS)
