@@ -12,6 +12,8 @@ USAGE = """\
 usage: pullback run script.py [args]    run a PyTorch program, unmodified, on pullback
        pullback run -m module [args]
        pullback run -c code [args]
+       pullback explain [--json FILE] [--html FILE] [--strict] script.py [args]
+                                        run it, and report what is wrong with its gradients
        pullback --version
 """
 
@@ -25,6 +27,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if command in ("-V", "--version"):
         print("pullback", version.pullback, f"(the API of PyTorch {version.__version__})")
         return 0
+    if command == "explain":
+        from pullback.explain import cli
+
+        return cli.main(arguments)
     if command != "run":
         return _complain(f"unknown command '{command}'" if command else "no command given")
     try:

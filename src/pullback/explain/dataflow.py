@@ -1,0 +1,232 @@
+"""Following a value through the source, where it is a Python number or a NumPy array that no observer can see.
+
+The analysis goes by names and ignores order. It is only asked about two instructions that did run one after the
+other, and only once for each pair.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+import linecache
+from collections.abc import Iterator, Set
+from typing import Any, NamedTuple
+
+from pullback._core.native import Site
+from pullback.explain.places import Place, user_frames
+
+# A name with the function that owns it, or "." and an attribute, or "()" and a function whose result is meant.
+Variable = tuple[object, str]
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_COMPREHENSIONS = (ast.ListComp, ast.DictComp, ast.SetComp, ast.GeneratorExp)
+_COLLECTING = {"append", "appendleft", "extend", "insert", "add", "put", "update", "push", "setdefault"}
+_NOT_THE_VALUE = {"len", "range", "size", "shape", "dtype", "device", "str", "print", "isinstance"}
+_DROPS_HISTORY = _NOT_THE_VALUE | {"item", "detach", "data", "numpy", "tolist", "float", "int", "argmax", "grad"}
+_MODES = {"no_grad", "inference_mode", "set_grad_enabled"}
+
+
+class _Flow(NamedTuple):
+    statement: ast.AST
+    targets: list[Variable]
+    value: ast.AST
+    collects: bool = False
+
+
+def _last_name(node: ast.AST) -> str:
+    node = node.func if isinstance(node, ast.Call) else node
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+class _File:
+    def __init__(self, source: str) -> None:
+        try:
+            self.tree = ast.parse(source)
+        except (SyntaxError, ValueError, RecursionError):
+            self.tree = ast.parse("")
+        self.nodes = list(ast.walk(self.tree))
+        self.by_span = {_span(node): node for node in self.nodes if isinstance(node, (ast.expr, ast.AugAssign))}
+        self.functions = [node for node in self.nodes if isinstance(node, _FUNCTIONS)]
+        self.function_of: dict[ast.AST, Any] = {self.tree: None}
+        self.local_names: set[Variable] = set()
+        declared_outside: set[Variable] = set()
+        for node in self.nodes:
+            function = node if isinstance(node, _FUNCTIONS) else self.function_of[node]
+            self.function_of.update(dict.fromkeys(ast.iter_child_nodes(node), function))
+            if isinstance(node, ast.arg):
+                self.local_names.add((function, node.arg))
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                self.local_names.add((function, node.id))
+            elif isinstance(node, (ast.Global, ast.Nonlocal)):
+                declared_outside.update((function, name) for name in node.names)
+        self.local_names -= declared_outside
+        self.flows = [flow for node in self.nodes for flow in self._flows_of(node)]
+
+    def _variable(self, name: ast.Name) -> Variable:
+        function = self.function_of[name]
+        while function is not None and (function, name.id) not in self.local_names:
+            function = self.function_of[function]
+        return function or self.tree, name.id
+
+    def _assigned(self, target: ast.AST) -> list[Variable]:
+        if isinstance(target, (ast.Tuple, ast.List)):
+            return [variable for each in target.elts for variable in self._assigned(each)]
+        if isinstance(target, (ast.Subscript, ast.Starred)):
+            return self._assigned(target.value)
+        if isinstance(target, ast.Attribute):
+            return [(".", target.attr)]
+        return [self._variable(target)] if isinstance(target, ast.Name) else []
+
+    def _assignment(self, node: ast.AST, target: ast.AST, value: ast.AST) -> Iterator[_Flow]:
+        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
+            for pair in zip(target.elts, value.elts):
+                yield from self._assignment(node, *pair)
+        elif isinstance(value, ast.Lambda):
+            yield _Flow(node, [("()", _last_name(target))], value.body)
+        else:
+            extends = isinstance(node, ast.AugAssign) and isinstance(value, ast.List)
+            yield _Flow(node, self._assigned(target), value, extends or isinstance(target, ast.Subscript))
+
+    def _flows_of(self, node: ast.AST) -> Iterator[_Flow]:
+        if isinstance(node, ast.Assign):
+            for target in node.targets:
+                yield from self._assignment(node, target, node.value)
+        elif isinstance(node, (ast.AugAssign, ast.AnnAssign, ast.NamedExpr)) and node.value:
+            yield from self._assignment(node, node.target, node.value)
+        elif isinstance(node, (ast.For, ast.comprehension)):
+            yield _Flow(node, self._assigned(node.target), node.iter)
+        elif isinstance(node, (ast.Return, ast.Yield)) and node.value and (function := self.function_of[node]):
+            yield _Flow(node, [("()", function.name)], node.value)
+        elif isinstance(node, _COMPREHENSIONS):
+            yield _Flow(node, [], node.value if isinstance(node, ast.DictComp) else node.elt, True)
+        elif isinstance(node, ast.Call):
+            name = _last_name(node)
+            if isinstance(node.func, ast.Attribute) and name in _COLLECTING:
+                yield from (_Flow(node, self._assigned(node.func.value), each, True) for each in node.args)
+            for function in self.functions:
+                if function.name == name:
+                    names = [each.arg for each in function.args.args if each.arg not in ("self", "cls")]
+                    for parameter, value in [*zip(names, node.args), *[(k.arg, k.value) for k in node.keywords]]:
+                        yield _Flow(node, [(function, str(parameter))], value)
+
+
+def _span(node: Any) -> tuple[int, ...]:
+    """Where an expression ends and what it is. Code objects and trees disagree on where method calls begin."""
+    return node.end_lineno, node.end_col_offset, node.lineno, node.col_offset
+
+
+_parsed = functools.lru_cache(maxsize=64)(_File)
+
+
+def _file(name: str) -> _File:
+    return _parsed("".join(linecache.getlines(name)))
+
+
+def _expression(site: Site) -> ast.AST | None:
+    if site.code is None or site.offset < 0:
+        return None
+    line, end_line, column, end_column = next(itertools.islice(site.code.co_positions(), site.offset // 2, None))
+    spans = _file(site.file).by_span
+    ending_alike = (node for span, node in spans.items() if span[:2] == (end_line, end_column))
+    return spans.get((end_line, end_column, line, column)) or next(  # type: ignore[arg-type]
+        (node for node in ending_alike if isinstance(node, ast.Call)), None
+    )
+
+
+class _Taint:
+    """The variables that may hold what one expression gave."""
+
+    def __init__(self, origin: Site, stop_names: Set[str], stop_nodes: Set[ast.AST] = frozenset()) -> None:
+        self.seed, self.stop_names, self.stop_nodes = _expression(origin), stop_names, stop_nodes
+        self.variables: set[Variable] = set()
+        self.spread(_file(origin.file))
+
+    def spread(self, file: _File) -> None:
+        count = -1
+        while count != len(self.variables):
+            count = len(self.variables)
+            for flow in file.flows:
+                if flow.statement in self.stop_nodes or self.variables.issuperset(flow.targets):
+                    continue
+                if flow.statement is self.seed or self.shows_in(flow.value, file):
+                    self.variables.update(flow.targets)
+
+    def shows_in(self, node: ast.AST, file: _File) -> bool:
+        if node is self.seed:
+            return True
+        if node in self.stop_nodes or isinstance(node, (ast.Compare, ast.JoinedStr, ast.Lambda)):
+            return False
+        if isinstance(node, ast.Name):
+            return file._variable(node) in self.variables
+        if isinstance(node, (ast.Call, ast.Attribute)):
+            if _last_name(node) in self.stop_names:
+                return False
+            if ("()" if isinstance(node, ast.Call) else ".", _last_name(node)) in self.variables:
+                return True
+        parts = [node.body, node.orelse] if isinstance(node, ast.IfExp) else ast.iter_child_nodes(node)
+        return any(self.shows_in(part, file) for part in parts)
+
+
+class NumberFlow:
+    """Whether what left a tensor at one instruction is an operand at another."""
+
+    def __init__(self) -> None:
+        self.known: dict[tuple[Any, ...], bool] = {}
+        self.taints: dict[tuple[Any, ...], _Taint] = {}
+        self.absorbers: set[ast.AST] = set()  # their results are tensors, whose trails take over
+
+    def reaches(self, origin: Site, use: Site) -> bool:
+        pair = origin.file, origin.line, origin.offset, use.file, use.line, use.offset
+        if pair not in self.known:
+            try:
+                self.known[pair] = self._decide(origin, use, pair[:4])
+            except RecursionError:
+                self.known[pair] = False
+        return self.known[pair]
+
+    def _decide(self, origin: Site, use: Site, key: tuple[Any, ...]) -> bool:
+        node, file = _expression(use), _file(use.file)
+        if node is None:
+            return False
+        if key not in self.taints:
+            self.taints[key] = _Taint(origin, _NOT_THE_VALUE, self.absorbers)
+            self.taints[key].spread(file)
+        taint = self.taints[key]
+        operands = [node.value] if isinstance(node, ast.AugAssign) else list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.BinOp) and any(isinstance(each, ast.Constant) for each in operands):
+            return False  # the other operand is the tensor
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store):
+            operands = [each.value for each in file.nodes if isinstance(each, ast.Assign) and node in each.targets]
+        if node is not taint.seed and not any(taint.shows_in(each, file) for each in operands):
+            return False
+        self.absorbers.add(node)
+        self.taints.clear()
+        return True
+
+
+def collector(origin: Site) -> Place | None:
+    """The nearest line that puts the tensor made at `origin` into a container, history and all."""
+    file = _file(origin.file)
+    try:
+        taint = _Taint(origin, _DROPS_HISTORY)
+        found: list[Any] = [each.statement for each in file.flows if each.collects and taint.shows_in(each.value, file)]
+    except RecursionError:
+        return None
+    lines = sorted((node.lineno for node in found), key=lambda line: (line < origin.line, abs(line - origin.line)))
+    return Place(origin.file, lines[0]) if lines else None
+
+
+def mode_switch() -> Place | None:
+    """The `with no_grad():` or the decorator under which the user's code is running."""
+    for frame in user_frames():
+        name, line = frame.f_code.co_filename, frame.f_lineno or 0
+        for node in reversed(_file(name).nodes):
+            if isinstance(node, (ast.With, *_FUNCTIONS)) and node.lineno <= line <= (node.end_lineno or 0):
+                switches = (
+                    [each.context_expr for each in node.items] if isinstance(node, ast.With) else node.decorator_list
+                )
+                for switch in switches:
+                    if _last_name(switch) in _MODES:
+                        return Place(name, switch.lineno)
+    return None

@@ -1,0 +1,228 @@
+"""The first NaN or infinity that reaches a loss or a gradient. One that is masked or selected away does no harm."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pullback._core import Addend, Node, Saved, Tensor, thread_state, user_site
+from pullback._core.define import PRIMITIVES
+from pullback._core.memory import Array
+from pullback._core.observer import Request
+from pullback.explain import arrays, graphs
+from pullback.explain.detectors.base import Detector
+from pullback.explain.findings import Finding
+from pullback.explain.leaves import Leaf
+from pullback.explain.places import Place, at, caller
+from pullback.explain.record import Record
+from pullback.explain.text import number
+from pullback.explain.trail import Note, Pass
+
+_MOST_ORIGINS = 4096
+
+
+class _Origin(NamedTuple):
+    op: str | None  # None for a value that no op computed: data, or a mask
+    place: Place
+    is_nan: bool
+    is_backward: bool = False
+    inputs: str = ""
+    earlier: _Origin | None = None  # the infinity from which the op made a NaN
+
+    @property
+    def value(self) -> str:
+        return "NaN" if self.is_nan else "an infinity (inf)"
+
+
+def _spoiled(values: Iterable[Any]) -> list[Tensor]:
+    return [
+        each
+        for each in values
+        if isinstance(each, Tensor) and each.is_floating_point() and not arrays.is_finite(each._physical)
+    ]
+
+
+def _has_nan(tensor: Tensor) -> bool:
+    return bool(np.isnan(tensor._physical).any())
+
+
+def _inputs(op: str, named: Iterable[tuple[str, Any]], result: Array) -> str:
+    """An elementwise op's operands at the first bad element, and otherwise their ranges."""
+    is_elementwise = op in PRIMITIVES and PRIMITIVES[op].elementwise
+    is_bad = np.isnan(result) if np.isnan(result).any() else np.isinf(result)
+    index = np.unravel_index(np.argmax(is_bad), result.shape)
+    parts = []
+    for name, value in named:
+        name = "input" if name == "self" else name
+        if isinstance(value, (int, float)) and is_elementwise:
+            parts.append(f"{name} = {number(value)}")
+        elif isinstance(value, np.ndarray) and is_elementwise and _broadcasts(value, result):
+            parts.append(f"{name} = {number(np.broadcast_to(value, result.shape)[index])}")
+        elif isinstance(value, np.ndarray):
+            span = f" from {number(value.min())} to {number(value.max())}" if value.size else ""
+            parts.append(f"{name} of shape {list(value.shape)}{span}")
+    where = f" at index {[int(each) for each in index]}" if is_elementwise and result.size > 1 else ""
+    return ", ".join(parts) + where if parts else ""
+
+
+def _broadcasts(value: Array, result: Array) -> bool:
+    return value.ndim <= result.ndim and all(a in (1, b) for a, b in zip(value.shape[::-1], result.shape[::-1]))
+
+
+class NonFinite(Detector):
+    def __init__(self, record: Record) -> None:
+        super().__init__(record)
+        self.origins: dict[int, _Origin] = {}  # by the serial of a storage
+        self.arriving: dict[int, _Origin] = {}  # by the sequence number of a node that backward has yet to reach
+        self.loss_lines: set[Place] = set()
+        self.inspected: tuple[Place, Finding] | None = None
+
+    def _remember(self, tensor: Tensor, origin: _Origin) -> None:
+        self.origins.pop(tensor._storage.serial, None)
+        self.origins[tensor._storage.serial] = origin
+        if len(self.origins) > _MOST_ORIGINS:
+            del self.origins[next(iter(self.origins))]
+
+    def _origin(self, tensor: Tensor) -> _Origin:
+        known = self.origins.get(tensor._storage.serial)
+        is_nan = _has_nan(tensor)
+        return known if known and known.is_nan >= is_nan else _Origin(None, at(user_site()), is_nan)
+
+    # ---- Forward ----
+
+    def computed(self, name: str, args: Sequence[Any], outputs: Sequence[Any], note: Note | None) -> None:
+        if self._found:
+            return
+        if name in ("isnan", "isinf", "isfinite", "ne"):
+            return self._inspect(args[0])
+        if not (spoiled := _spoiled(outputs[:1] if name in PRIMITIVES else outputs)):
+            return
+        is_nan, place = _has_nan(spoiled[0]), at(user_site())
+        given = [self._origin(each) for each in _spoiled(args)]
+        given += [_Origin(None, place, math.isnan(v)) for v in args if isinstance(v, float) and not math.isfinite(v)]
+        earlier = max(given, key=lambda each: (each.is_nan, each.op is not None), default=None)
+        if name not in PRIMITIVES and spoiled[0]._storage.serial in self.origins:
+            origin = self._origin(spoiled[0])  # made by an op inside the Function
+        elif earlier is not None and earlier.is_nan >= is_nan:
+            origin = earlier
+        else:
+            names = PRIMITIVES[name].names if name in PRIMITIVES else [f"argument {i}" for i in range(len(args))]
+            operands = zip(names, [each._physical if isinstance(each, Tensor) else each for each in args])
+            inputs = _inputs(name, operands, spoiled[0]._physical)
+            origin = _Origin(name, place, is_nan, thread_state().backward_depth > 0, inputs, earlier)
+        for each in spoiled:
+            self._remember(each, origin)
+        if note is not None:
+            note.spoiled = origin
+
+    def copied(self, target: Tensor, value: Tensor) -> None:
+        if not self._found and value._storage.serial in self.origins and _spoiled([value]):
+            self._remember(target, self._origin(value))
+
+    def crossed(self, tensor: Tensor, is_entering: bool) -> None:
+        if not self._found and not is_entering:
+            self._inspect(tensor)
+        elif not self._found and _spoiled([tensor]):
+            self._remember(tensor, _Origin(None, at(user_site()), _has_nan(tensor)))
+
+    def _inspect(self, tensor: Any) -> None:
+        """A program that looks at its loss may stop, or skip the batch, before it calls backward."""
+        if isinstance(tensor, Tensor) and tensor.numel() == 1 and tensor.grad_fn and _spoiled([tensor]):
+            origin, line = self._origin(tensor), at(tensor.grad_fn._site)
+            if line in self.loss_lines:
+                self._reach(origin, "the loss", caller(), tensor.grad_fn._trail)
+            elif self.inspected is None and (origin.is_nan or origin.op):
+                self.inspected = line, _describe(origin, "the loss", caller())
+
+    # ---- Backward ----
+
+    def began(self, call: Pass, request: Request) -> None:
+        if not thread_state().backward_depth:
+            self.arriving.clear()
+        for output in request.outputs:
+            if isinstance(output, Tensor) and output.numel() == 1:
+                if output.grad_fn is not None:
+                    self.loss_lines.add(at(output.grad_fn._site))
+                if _spoiled([output]):
+                    self._reach(self._origin(output), "the loss", call.place, call)
+
+    def passed(self, call: Pass, node: Node, note: Note, gradients: Sequence[Any]) -> None:
+        if self._found:
+            return
+        incoming = self.arriving.pop(node._sequence_nr(), None)
+        if incoming is None and node._primitive is not None and node._primitive.is_view:
+            return
+        for (child, _), gradient in zip(node._edges, gradients):
+            if child is not None and ((incoming and isinstance(gradient, Addend)) or _spoiled([gradient])):
+                self.arriving.setdefault(child._sequence_nr(), incoming or self._made_by(node, note, gradient))
+
+    def _made_by(self, node: Node, note: Note, gradient: Tensor) -> _Origin:
+        if (known := self.origins.get(gradient._storage.serial)) is not None:
+            return known
+        notes = [note, *[self.record.provenance.note(child) for child in graphs.children(node)]]
+        earlier = next((each.spoiled for each in notes if each.spoiled), None)
+        if earlier is not None and earlier.is_nan:
+            return earlier
+        saved = zip(node._primitive.slot_names, node._values) if node._primitive else ()
+        operands = [(name, each.array if isinstance(each, Saved) else each) for name, each in saved]
+        inputs = _inputs(graphs.op_name(node), operands, gradient._physical)
+        return _Origin(graphs.op_name(node), at(node._site), _has_nan(gradient), True, inputs, earlier)
+
+    def reached(self, call: Pass, leaf: Leaf, gradient: Tensor, norm: float) -> None:
+        if not math.isfinite(norm) and _spoiled([gradient]) and (tensor := leaf.tensor()) is not None:
+            if not self._found:
+                self.record.name_leaves()
+            edge = tensor._edge
+            origin = edge and self.arriving.get(edge[0]._sequence_nr())
+            self._reach(origin or self._origin(gradient), f"the gradient of {leaf}", call.place, call)
+
+    def ended(self, call: Pass, request: Request, gradients: Sequence[Tensor | None]) -> None:
+        for (target, _), gradient in zip(request.targets or (), gradients):
+            if gradient is not None and _spoiled([gradient]):
+                origin = self.arriving.get(target._sequence_nr()) or self._origin(gradient)
+                self._reach(origin, "a gradient", call.place, call)
+
+    def _reach(self, origin: _Origin, what: str, place: Place, occasion: object) -> None:
+        self.report("first", occasion, lambda: _describe(origin, what, place))
+
+    def findings(self) -> Iterable[Finding]:
+        if not self._found and self.inspected and (not self.loss_lines or self.inspected[0] in self.loss_lines):
+            return [self.inspected[1]]
+        return super().findings()
+
+
+def _describe(origin: _Origin, what: str, place: Place) -> Finding:
+    chain = [origin.earlier, origin] if origin.earlier else [origin]
+    sentences, places = [], []
+    for each in chain:
+        if each.op is None:
+            sentences.append(f"{each.value} came in with the data or as a constant")
+            places.append(at(each.place, f"{each.value} is first seen here"))
+        else:
+            maker = f"the derivative of {each.op}" if each.is_backward else each.op
+            direction = "backward" if each.is_backward else "forward"
+            sentences.append(
+                f"{maker} made {each.value} in the {direction} pass" + f", from {each.inputs}" * bool(each.inputs)
+            )
+            places.append(at(each.place, f"{maker} makes {each.value}"))
+    first = next((each for each in chain if each.op), None)
+    if first is None:
+        fix = "clean or mask the values before they are used, for example with torch.nan_to_num() or torch.where()."
+    elif first.earlier is not None:
+        fix = "keep the infinity out of that op: leave each masked row an entry, and select with torch.where()."
+    else:
+        fix = (
+            "keep the op's input inside its domain (clamp it, add an epsilon, or use a stable form such as "
+            "log_softmax). If the values have been growing, lower the learning rate."
+        )
+    return Finding(
+        "non-finite",
+        "problem",
+        f"{origin.value[0].upper()}{origin.value[1:]} reached {what}: {'; then '.join(sentences)}.",
+        "It spoils every gradient that it flows into, and the next step writes it into the parameters.",
+        fix,
+        [*places, at(place, f"it reaches {what}")],
+    )

@@ -1,0 +1,206 @@
+"""A parameter that is stepped, but that the loss never reaches."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pullback._core import Tensor
+from pullback._core.observer import Request
+from pullback.explain import graphs
+from pullback.explain.cuts import cut_places, cuts_of, flat_ops
+from pullback.explain.detectors.base import Detector
+from pullback.explain.findings import Finding
+from pullback.explain.leaves import Leaf, Step
+from pullback.explain.places import Place, at, caller
+from pullback.explain.record import Record
+from pullback.explain.text import listing
+from pullback.explain.trail import NO_TRAIL, Pass, Source, joined
+
+_MOST_WAITING = 4096
+
+
+class _Reason(NamedTuple):
+    summary: str
+    fix: str
+    places: tuple[Place, ...]
+
+
+@dataclass
+class _Wait:
+    """A parameter for which no step has had a gradient."""
+
+    step: Place
+    count: int = 0
+    reason: _Reason | None = None
+    was_replaced: bool = False
+
+
+class Unreached(Detector):
+    def __init__(self, record: Record) -> None:
+        super().__init__(record)
+        self.fed: weakref.WeakSet[Leaf] = weakref.WeakSet()
+        self.waiting: dict[Leaf, _Wait] = {}
+        self.in_losses = self.in_latest = NO_TRAIL  # of all the losses, and of those since the step before
+        self.latest_time = 0
+        self.zeros: list[Leaf] = []
+        self.flat: weakref.WeakKeyDictionary[Leaf, Source | None] = weakref.WeakKeyDictionary()
+        self.missed: weakref.WeakKeyDictionary[Leaf, tuple[Place, int]] = weakref.WeakKeyDictionary()
+        self.last_missed: Leaf | None = None
+        self.updates: set[Place] = set()  # the lines of hand-written updates
+        self.loss_at: Place | None = None
+
+    def began(self, call: Pass, request: Request) -> None:
+        if self.latest_time < self.record.last_step_time:
+            self.in_latest = NO_TRAIL
+        self.loss_at, self.last_missed, self.latest_time = call.place, None, call.time
+        for node, _ in request.roots:
+            note = self.record.provenance.note(node)
+            terms = {key: term.source for key, term in note.terms.items()}
+            self.in_latest = joined(self.in_latest, joined(note.trail, terms))
+        self.in_losses = joined(self.in_losses, self.in_latest)
+
+    def reached(self, call: Pass, leaf: Leaf, gradient: Tensor, norm: float) -> None:
+        if norm != 0:
+            self.flat.pop(leaf, None)
+        elif leaf not in self.fed and leaf not in self.flat:
+            self.zeros.append(leaf)
+        if norm != 0 and self.record.thread.step is not None and leaf in self.record.thread.step[2]:
+            self._feed(leaf)  # by a closure
+
+    def ended(self, call: Pass, request: Request, gradients: Sequence[Tensor | None]) -> None:
+        if self.zeros:
+            blocked = flat_ops([node for node, _ in request.roots])
+            for leaf in self.zeros:
+                self.flat[leaf] = None
+                if (node := blocked.get(id(leaf.tensor()))) is not None:
+                    self.flat[leaf] = Source(f"{graphs.op_name(node)}(), whose slope is zero", node._site, 0)
+            self.zeros.clear()
+
+    def _feed(self, leaf: Leaf) -> None:
+        self.fed.add(leaf)
+        self.waiting.pop(leaf, None)
+
+    def _has_gradient(self, leaf: Leaf) -> bool:
+        return bool(leaf.shares) and self.flat.get(leaf) is None
+
+    def used(self, step: Step, leaf: Leaf) -> None:
+        if step.optimizer is None:
+            self.updates.add(step.place)
+            self.stepped(step, [leaf])
+        elif leaf.grad() is None:  # an optimizer that needs no gradient
+            self._feed(leaf)
+
+    def stepping(self, step: Step, leaves: list[Leaf]) -> None:
+        for leaf in leaves:
+            if self._has_gradient(leaf):
+                self._feed(leaf)
+
+    def stepped(self, step: Step, leaves: list[Leaf]) -> None:
+        self.stepping(step, leaves)
+        for leaf in leaves:
+            if leaf not in self.fed or (leaf.replaced_at is not None and not leaf.shares):
+                self._wait(leaf, step.place)
+
+    def _wait(self, leaf: Leaf, place: Place) -> None:
+        if leaf not in self.waiting:
+            if len(self.waiting) >= _MOST_WAITING:
+                return
+            if not any(wait.step == place for wait in self.waiting.values()):
+                self.record.name_leaves()
+            self.waiting[leaf] = _Wait(place)
+        wait = self.waiting[leaf]
+        wait.count += 1
+        if wait.count & (wait.count - 1) == 0 or wait.count < 8:  # the evidence rarely changes
+            wait.was_replaced = leaf.replaced_at is not None
+            wait.reason = self._replacement(leaf) if wait.was_replaced else self._reason(leaf)
+
+    def grad_read(self, owner: Tensor) -> None:
+        """A hand-written update skips a parameter without `.grad`, or fails on it."""
+        self.last_missed = None
+        if owner._grad is None and self.loss_at and self.record.thread.step is None and owner.is_leaf:
+            leaf = self.record.leaves.get(owner)
+            if leaf is not None and owner.requires_grad and leaf.last_pass is None:
+                place = caller()
+                if leaf not in self.missed or not self._is_update(self.missed[leaf][0]):
+                    self.missed[leaf] = place, 0
+                self.missed[leaf] = self.missed[leaf][0], self.missed[leaf][1] + (self.missed[leaf][0] == place)
+                self.last_missed = leaf
+                if leaf.name is None and self.record.pass_count <= 2:
+                    self.record.name_leaves()
+
+    def _is_update(self, read: Place) -> bool:
+        return any(each.file == read.file and 0 <= each.line - read.line <= 2 for each in self.updates)
+
+    def _replacement(self, leaf: Leaf) -> _Reason | None:
+        successors = [self.record.leaves.get(reference()) for reference in leaf.successors]
+        if not any(each is not None and each.last_pass and not each.was_stepped for each in successors):
+            return None
+        return _Reason(
+            "the layer was replaced after the optimizer was made, and no optimizer has the new one",
+            "make the optimizer after replacing the layer, or give it the new parameters with add_param_group().",
+            (at(leaf.replaced_at, "it is replaced here"),),
+        )
+
+    def _cut(self, leaf: Leaf) -> _Reason | None:
+        provenance, flat = self.record.provenance, self.flat.get(leaf)
+        cuts = [flat] if flat else cuts_of(leaf, self.in_latest, self.in_losses, provenance.escapes)
+        if not cuts:
+            return None
+        return _Reason(
+            f"the graph is cut by {cuts[0].cause}",
+            "compute the loss from the tensor itself, in differentiable ops and with grad enabled. To freeze a "
+            "parameter on purpose, set requires_grad=False or leave it out of the optimizer.",
+            tuple(cut_places(cuts, provenance)),
+        )
+
+    def _reason(self, leaf: Leaf) -> _Reason:
+        if leaf.last_pass is not None and self.flat.get(leaf) is None:
+            return _Reason(
+                "its gradient is cleared between backward() and the step",
+                "call zero_grad() before backward(), or after the step. If another loss is meant to train it, look "
+                "for a detach() in that one.",
+                (at(leaf.cleared_at, "cleared here"), *(cut.places if (cut := self._cut(leaf)) else ())),
+            )
+        if self.loss_at is None:
+            return _Reason("no backward pass ran before the step", "call loss.backward() before the step.", ())
+        return self._cut(leaf) or _Reason(
+            "the loss is not computed from it",
+            "use it in the forward pass, and check that the optimizer was made from this very model and not from "
+            "one that was since copied or rebuilt. If it is not needed, leave it out of the optimizer.",
+            (at(leaf.made_at, "it is made here"), at(self.loss_at, "this does not reach it")),
+        )
+
+    def _cases(self) -> Iterable[tuple[Leaf, _Wait]]:
+        for leaf, wait in self.waiting.items():
+            successors = [self.record.leaves.get(reference()) for reference in leaf.successors]
+            if not (wait.was_replaced and successors and all(each and each.was_stepped for each in successors)):
+                yield leaf, wait
+        for leaf, (place, count) in list(self.missed.items()):
+            is_fatal = self.record.has_failed and leaf is self.last_missed
+            if leaf.last_pass is None and leaf not in self.waiting and (is_fatal or self._is_update(place)):
+                yield leaf, _Wait(place, count, self._cut(leaf))
+
+    def findings(self) -> Iterable[Finding]:
+        groups: dict[tuple[object, ...], list[tuple[Leaf, _Wait, _Reason]]] = {}
+        for leaf, wait in self._cases():
+            if (reason := wait.reason) is not None:
+                # Layers that one `no_grad` hides, or that the loss does not use, make one finding.
+                first = reason.places[:1] if "not computed" not in reason.summary else ()
+                groups.setdefault((wait.step, reason.summary, first), []).append((leaf, wait, reason))
+        for group in groups.values():
+            _, wait, reason = group[0]
+            places = list(dict.fromkeys(place for _, _, each in group for place in each.places))[:6]
+            yield Finding(
+                "replaced-layer" if wait.was_replaced else "unreached-parameter",
+                "problem",
+                f"No gradient reaches {listing(str(leaf) for leaf, _, _ in group)} at any step: {reason.summary}.",
+                "The new layer gets gradients and is never updated."
+                if wait.was_replaced
+                else "What the step should train learns nothing from the loss.",
+                reason.fix,
+                [*places, at(wait.step, "stepped here")],
+                max(wait.count for _, wait, _ in group),
+            )

@@ -1,0 +1,174 @@
+"""The account of each leaf: what its `.grad` is made of, and which step has used it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pullback._core import Tensor
+from pullback._core.memory import Array
+from pullback.explain import arrays
+from pullback.explain.places import Place, at
+from pullback.explain.trail import Pass, Source, now
+
+LARGEST_COPY = 16384  # elements; of a larger gradient only norms are kept
+_MOST_BITS = 4096
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """A call of an optimizer's `step`, or a hand-written update."""
+
+    place: Place
+    time: int
+    optimizer: int | None = None  # its id
+
+
+@dataclass(slots=True)
+class Share:
+    """What one line has added to a `.grad`."""
+
+    calls: int
+    total: Array | None
+    latest_norm: float
+
+
+class Leftover(NamedTuple):
+    """Gradient that a step had used, and to which a later pass added."""
+
+    used_by: Step
+    norm: float
+    added_norm: float
+
+
+class Leaf:
+    def __init__(self, tensor: Tensor, reference: weakref.ref[Tensor]) -> None:
+        self.tensor, self.shape, self.born = reference, list(tensor.shape), now()
+        self.bit = 0
+        self.name: str | None = None
+        self.made_at: Place | None = None
+        self.replaced_at: Place | None = None
+        self.successors: list[weakref.ref[Tensor]] = []
+        self.shares: dict[Place, Share] = {}
+        self.last_pass: Pass | None = None
+        self.used_by: Step | None = None
+        self.leftover: Leftover | None = None
+        self.was_stepped = self.grad_escaped = False
+        self.cleared_at: Place | None = None
+        self.edited_at: Place | None = None
+        self.stamp: tuple[int, int] | None = (0, 0)  # `.grad` as last seen; None while the engine is adding to it
+        self.storages: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        return self.name or f"a tensor of shape {self.shape}"
+
+    def was_cut_by(self, source: Source) -> bool:
+        return bool(source.lost & self.bit) and source.time > self.born  # the bit may have had an earlier owner
+
+    def clear(self, place: Place | None) -> None:
+        if self.shares or self.cleared_at is None:
+            self.cleared_at = place
+        self.shares, self.used_by, self.leftover, self.grad_escaped = {}, None, None, False
+
+    def add(self, call: Pass, gradient: Array, norm: float) -> None:
+        self.settle()
+        if self.used_by is not None and (held := self.grad_norm()) != 0:
+            self.leftover = Leftover(self.used_by, held, norm)
+        elif self.used_by is not None:
+            self.clear(None)
+        self.last_pass, self.used_by, self.grad_escaped, self.stamp = call, None, False, None
+        self._credit(at(call.place, call.name), gradient, norm)
+
+    def _credit(self, place: Place, gradient: Array, norm: float) -> None:
+        share = self.shares.get(place)
+        if share is None:
+            self.shares[place] = Share(1, gradient.astype(np.float64) if gradient.size <= LARGEST_COPY else None, norm)
+            return
+        share.calls, share.latest_norm = share.calls + 1, norm
+        if share.total is not None and share.total.shape == gradient.shape:
+            with np.errstate(all="ignore"):
+                share.total += gradient.astype(np.float64)
+
+    def grad(self) -> Tensor | None:
+        tensor = self.tensor()
+        return None if tensor is None else tensor._grad
+
+    def grad_norm(self) -> float:
+        grad = self.grad()
+        return 0.0 if grad is None else arrays.norm(grad._physical)
+
+    def settle(self) -> None:
+        """Catch up with what the user's code has done to `.grad`."""
+        grad = self.grad()
+        stamp = (0, 0) if grad is None else (grad._storage.serial, grad._version)
+        known, self.stamp = self.stamp, stamp
+        if known is None or known == stamp:
+            return
+        place, self.edited_at = self.edited_at, None
+        if grad is None or not grad._physical.any():
+            return self.clear(place)
+        self.used_by = None  # whoever scales a used gradient instead of clearing it means to keep it
+        change = grad._physical
+        if change.size <= LARGEST_COPY:
+            totals = [each.total for each in self.shares.values() if each.total is not None]
+            with np.errstate(all="ignore"):
+                change = np.asarray(change.astype(np.float64) - sum(t for t in totals if t.shape == change.shape))
+        self._credit(at(place, "edited in place" if place else "before watching began"), change, arrays.norm(change))
+
+
+class Leaves:
+    """The accounts of the leaves that are alive."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[int, Leaf] = {}
+        self._by_storage: dict[int, Leaf] = {}  # of the tensor, or of its `.grad`
+        self._free_bits = list(range(_MOST_BITS))[::-1]
+
+    def __iter__(self) -> Iterator[Leaf]:
+        return iter(list(self._by_id.values()))
+
+    def get(self, tensor: Tensor | None) -> Leaf | None:
+        return self._by_id.get(id(tensor))
+
+    def of(self, tensor: Tensor) -> Leaf:
+        key = id(tensor)
+        leaf = self._by_id.get(key)
+        if leaf is None:
+            leaf = self._by_id[key] = Leaf(tensor, weakref.ref(tensor, lambda _: self._forget(key)))
+        return leaf
+
+    def bit_of(self, tensor: Tensor) -> int:
+        leaf = self.of(tensor)
+        if not leaf.bit and self._free_bits:
+            leaf.bit = 1 << self._free_bits.pop()
+        return leaf.bit
+
+    def _forget(self, key: int) -> None:
+        leaf = self._by_id.pop(key)
+        self.locate(leaf)
+        if leaf.bit:
+            self._free_bits.append(leaf.bit.bit_length() - 1)
+
+    def locate(self, leaf: Leaf) -> None:
+        """Note which memory is the leaf's, so that a write through any alias finds it."""
+        for serial in leaf.storages:
+            self._by_storage.pop(serial, None)
+        leaf.storages = tuple([each._storage.serial for each in (leaf.tensor(), leaf.grad()) if each is not None])
+        for serial in leaf.storages:
+            self._by_storage[serial] = leaf
+
+    def shown_by(self, alias: Tensor) -> Leaf | None:
+        serial = alias._storage.serial
+        leaf = self._by_id.get(id(alias))
+        if leaf is None and (leaf := self._by_storage.get(serial)) is not None and leaf.storages[0] != serial:
+            return None
+        return leaf
+
+    def with_grad(self, alias: Tensor) -> Leaf | None:
+        serial = alias._storage.serial
+        leaf = self._by_storage.get(serial)
+        return leaf if leaf is not None and leaf.storages[0] != serial else None

@@ -1,0 +1,334 @@
+"""The one record of what a program did. It turns the core's events into those that detectors read."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pullback._core import Node, Primitive, Tensor, thread_state, user_site
+from pullback._core.native import Site
+from pullback._core.observer import Request
+from pullback.explain import arrays, names
+from pullback.explain.leaves import Leaf, Leaves, Step
+from pullback.explain.places import caller, entry_point, instruction
+from pullback.explain.provenance import Provenance
+from pullback.explain.trail import ModuleCall, Note, Pass, Source, muted, now, trail_of
+from pullback.nn import Module
+from pullback.optim.optimizer import _stepping
+
+
+class Listener:
+    """Detectors and plots extend the events that they want."""
+
+    def __init__(self, record: Record) -> None:
+        self.record = record
+
+    def computed(self, name: str, args: Sequence[Any], outputs: Sequence[Any], note: Note | None) -> None:
+        """An op or a Function has run outside a built-in derivative."""
+
+    def recorded(self, node: Node, note: Note, result: Tensor) -> None:
+        """That op has made a node."""
+
+    def copied(self, target: Tensor, value: Tensor) -> None: ...
+
+    def written(self, target: Tensor) -> None: ...
+
+    def crossed(self, tensor: Tensor, is_entering: bool) -> None:
+        """Values are passing to or from NumPy or Python."""
+
+    def began(self, call: Pass, request: Request) -> None: ...
+
+    def passed(self, call: Pass, node: Node, note: Note, gradients: Sequence[Any]) -> None:
+        """Backward has gone through a node. `note.passed_by` is still the pass before."""
+
+    def reached(self, call: Pass, leaf: Leaf, gradient: Tensor, norm: float) -> None: ...
+
+    def ended(self, call: Pass, request: Request, gradients: Sequence[Tensor | None]) -> None: ...
+
+    def grad_read(self, owner: Tensor) -> None: ...
+
+    def used(self, step: Step, leaf: Leaf) -> None:
+        """A step is moving a leaf. `leaf.used_by` is still the step before."""
+
+    def stepping(self, step: Step, leaves: list[Leaf]) -> None:
+        """An optimizer is about to step."""
+
+    def stepped(self, step: Step, leaves: list[Leaf]) -> None: ...
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.modules: list[ModuleCall] = []
+        self.passes: list[tuple[Pass, list[Leaf]]] = []  # by backward depth
+        self.step: tuple[Step, list[Leaf], set[Leaf]] | None = None
+        self.last_instruction: Any = None
+        self.visit = 0
+
+
+class Record:
+    def __init__(self) -> None:
+        self.leaves = Leaves()
+        self.provenance = Provenance(self.leaves)
+        self.thread = _Thread()
+        self.pass_count = self.step_count = self.last_step_time = 0
+        self.has_failed = False
+        self._paths: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
+        self._path_names: dict[int, str] = {}
+        self._by_hand: tuple[Pass | None, Step] | None = None
+        self._last_op = ""
+        self._to: dict[str, list[Callable[..., None]]] = {name: [] for name in vars(Listener) if name[0] != "_"}
+
+    def add(self, listener: Listener) -> None:
+        for name, handlers in self._to.items():
+            if getattr(type(listener), name) is not getattr(Listener, name):
+                handlers.append(getattr(listener, name))
+
+    def _tell(self, event: str, *args: Any) -> None:
+        for handler in self._to[event]:
+            handler(*args)
+
+    def name_leaves(self) -> None:
+        """Give the leaves the names that the user's global variables have for them."""
+        found = names.in_scope(with_locals=False)
+        for leaf in self.leaves:
+            leaf.name = found.get(id(leaf.tensor()), leaf.name)
+
+    # ---- The forward pass ----
+
+    def op(self, primitive: Primitive, args: tuple[Any, ...], result: Any) -> None:
+        if primitive.name == "copy" and result is args[0]:
+            return self._store(*args)
+        self._last_op = primitive.name
+        self._compute(primitive.name, primitive, args, result if type(result) is tuple else (result,))
+
+    def function(self, ctx: Node, args: tuple[Any, ...], outputs: Sequence[Any]) -> None:
+        self._compute(type(ctx).__name__.removesuffix("Backward"), None, args, outputs)
+
+    def _compute(self, name: str, primitive: Primitive | None, args: Sequence[Any], outputs: Sequence[Any]) -> None:
+        result = next((each for each in outputs if isinstance(each, Tensor) and each.grad_fn is not None), None)
+        note = None
+        if result is not None and (node := result.grad_fn) is not None:
+            note = self.provenance.recorded(node, primitive, args)
+            self._place(note, node._site)
+            self._tell("recorded", node, note, result)
+        elif thread_state().watch is None:  # a Function's node accounts for what its own code does
+            self.provenance.unrecorded(name, primitive is None or primitive.smooth, args, outputs)
+        if primitive is None or not primitive.is_view:
+            self._tell("computed", name, args, outputs, note)
+
+    def _place(self, note: Note, site: Site | None) -> None:
+        thread = self.thread
+        if thread.modules:
+            note.call = thread.modules[-1]
+            note.visit = note.call.visit
+            return
+        if (current := instruction(site)) != thread.last_instruction:
+            thread.last_instruction, thread.visit = current, now()
+        note.visit = thread.visit
+
+    def detach(self, source: Tensor, result: Tensor, cause: str) -> None:
+        self.provenance.detached(source, result, cause)
+
+    def escape(self, source: Tensor) -> None:
+        if thread_state().watch is None:
+            self.provenance.escaped(source)
+        if (leaf := self.leaves.with_grad(source)) is not None:
+            leaf.grad_escaped = True
+        self._tell("crossed", source, False)
+
+    def enter(self, result: Tensor) -> None:
+        self.provenance.entered(result)
+        self._tell("crossed", result, True)
+
+    # ---- Modules ----
+
+    def enter_module(self, module: Module) -> None:
+        calls = self.thread.modules
+        if self._paths.get(id(module)) is not module:
+            self._name_modules(module, f"{calls[-1].path}.{type(module).__name__}" if calls else "")
+        statistics = tuple([id(each) for name, each in module._buffers.items() if name.startswith("running_")])
+        visit, site = (calls[0].visit, calls[0].site) if calls else (now(), user_site())
+        calls.append(ModuleCall(self._path_names[id(module)], visit, site, id(module), statistics))
+        self.thread.last_instruction = None
+
+    def _name_modules(self, root: Module, path: str) -> None:
+        if len(self._path_names) > 2 * len(self._paths) + 64:
+            self._path_names = {key: self._path_names[key] for key in list(self._paths)}
+        if not path and (first := next(Module.parameters(root), None)) is not None:
+            # The variable that holds the model is the part of a parameter's name that the model does not give.
+            own = next(Module.named_parameters(root))[0]
+            full = names.in_scope(with_locals=False).get(id(first), "")
+            path = full.removesuffix(own).rstrip(".") if full.endswith(f".{own}") else ""
+        for name, module in Module.named_modules(root, prefix=path or type(root).__name__):
+            self._paths[id(module)], self._path_names[id(module)] = module, name
+            for key, parameter in module._parameters.items():
+                if parameter is not None:
+                    self.leaves.of(parameter).name = f"{name}.{key}"
+
+    def leave_module(self, module: Module) -> None:
+        calls = self.thread.modules
+        while calls and calls.pop().module_id != id(module):
+            pass
+
+    def register(self, module: Module, name: str, value: Any) -> None:
+        """A module is about to get a parameter or a child."""
+        old = module._parameters.get(name, module._modules.get(name))
+        new = [tensor for _, tensor in names.given({name: value})]
+        if isinstance(value, Tensor) and (leaf := self.leaves.of(value)).made_at is None:
+            leaf.made_at, leaf.name = caller(), leaf.name or f"{type(module).__name__}.{name}"
+        for _, tensor in names.given({name: old}):
+            if not any(tensor is each for each in new):
+                leaf = self.leaves.of(tensor)
+                leaf.replaced_at, leaf.successors = caller(), [weakref.ref(each) for each in new]
+
+    # ---- The backward pass ----
+
+    def begin_backward(self, request: Request) -> None:
+        name = "backward()" if request.to_leaves else "grad()"
+        call = Pass(caller(), now(), name, request.create, entry_point() in ("backward", "grad", "_backward_method"))
+        self.thread.passes[thread_state().backward_depth :] = [(call, [])]
+        self.pass_count += 1
+        for node, _ in request.targets or ():
+            self.provenance.note(node).is_target = True
+        self._tell("began", call, request)
+
+    def _current_pass(self) -> tuple[Pass, list[Leaf]] | None:
+        """None in a pass that the library runs for itself."""
+        depth, passes = thread_state().backward_depth, self.thread.passes
+        return passes[depth - 1] if 0 < depth <= len(passes) else None
+
+    def node(self, node: Node, gradients: Sequence[Any]) -> None:
+        if (current := self._current_pass()) is not None:
+            note = self.provenance.note(node)
+            self._tell("passed", current[0], node, note, gradients)
+            note.passed_by = current[0]
+
+    def accumulate(self, target: Tensor, gradient: Tensor) -> None:
+        if (current := self._current_pass()) is not None:
+            leaf, norm = self.leaves.of(target), arrays.norm(gradient._physical)
+            leaf.add(current[0], gradient._physical, norm)
+            current[1].append(leaf)
+            self._tell("reached", current[0], leaf, gradient, norm)
+
+    def end_backward(self, request: Request, gradients: Sequence[Tensor | None]) -> None:
+        depth, passes = thread_state().backward_depth, self.thread.passes
+        if depth >= len(passes):
+            return
+        call, reached = passes[depth]
+        del passes[depth:]
+        for leaf in reached:
+            leaf.settle()
+            self.leaves.locate(leaf)
+        for gradient in gradients:
+            if gradient is not None and not gradient.requires_grad:
+                self._mark(gradient, call)
+        self._tell("ended", call, request, gradients)
+        if request.to_leaves and not depth:
+            self.provenance.end_iteration()
+
+    def _mark(self, gradient: Tensor, call: Pass) -> None:
+        is_live = call.is_direct and not call.creates
+        gradient._trail = trail_of(Source("gradient", None, call.time, 0, is_live, False, call))
+
+    # ---- .grad ----
+
+    def read_grad(self, owner: Tensor) -> None:
+        leaf, grad = self.leaves.get(owner), owner._grad
+        if leaf is not None and grad is not None and leaf.last_pass is not None:
+            if leaf.stamp is None:
+                leaf.settle()
+            if self.thread.step is None or thread_state().recording:
+                self._mark(grad, leaf.last_pass)
+        self._tell("grad_read", owner)
+
+    def set_grad(self, owner: Tensor, value: Tensor | None) -> None:
+        if value is owner._grad:
+            return
+        leaf, place = self.leaves.of(owner), caller()
+        leaf.settle()
+        if value is not None and leaf.shares and _comes_from(value, leaf.last_pass):
+            leaf.edited_at = place
+            return
+        leaf.clear(place)
+        if value is not None and (norm := arrays.norm(value._physical)) != 0:
+            leaf.add(Pass(place, now(), "assigned", is_direct=False), value._physical, norm)
+        leaf.stamp = (0, 0) if value is None else (value._storage.serial, value._version)
+
+    # ---- Steps ----
+
+    def write(self, target: Tensor) -> None:
+        thread = self.thread
+        if (leaf := self.leaves.with_grad(target)) is not None:
+            leaf.edited_at = caller()
+        elif thread.step is not None and (leaf := self.leaves.shown_by(target)) in thread.step[2]:
+            self._use(thread.step[0], leaf)
+        if thread.modules:
+            thread.modules[-1].has_written = True
+        self._tell("written", target)
+
+    def assign_data(self, target: Tensor, source: Tensor) -> None:
+        if (step := self.thread.step) is not None and (leaf := self.leaves.get(target)) in step[2]:
+            self._use(step[0], leaf)
+        self._store(target, source)
+
+    def _store(self, target: Tensor, value: Tensor) -> None:
+        leaf = self.leaves.shown_by(target) if self.thread.step is None else None
+        if leaf is not None and leaf.last_pass is not None:
+            by_number = leaf.grad_escaped and self._last_op in ("add", "sub", "add_scaled")
+            if by_number or _comes_from(value, leaf.last_pass):
+                self._step_by_hand(leaf)
+        self._tell("copied", target, value)
+        self.provenance.stored(target, value)
+        if leaf is not None and target._trail:
+            target._trail = muted(target._trail)
+
+    def _step_by_hand(self, leaf: Leaf) -> None:
+        if self._by_hand is None or self._by_hand[0] is not leaf.last_pass:
+            self._by_hand = leaf.last_pass, self._new_step(None)
+        self._use(self._by_hand[1], leaf)
+
+    def _new_step(self, optimizer: int | None) -> Step:
+        self.step_count += 1
+        self.last_step_time = now()
+        return Step(caller(), self.last_step_time, optimizer)
+
+    def _use(self, step: Step, leaf: Leaf) -> None:
+        leaf.settle()
+        self._tell("used", step, leaf)
+        leaf.was_stepped = True
+        if leaf.shares:
+            leaf.used_by = step
+
+    def begin_step(self, optimizer: Any) -> None:
+        if self.thread.step is not None and _is_stepping(self.thread.step[0].optimizer, optimizer):
+            return  # a wrapper is calling the optimizer inside it
+        parameters = [each for group in getattr(optimizer, "param_groups", ()) for each in group["params"]]
+        leaves = [self.leaves.of(each) for each in parameters if each.requires_grad]
+        for leaf in leaves:
+            leaf.settle()
+            self.leaves.locate(leaf)
+        self.thread.step = self._new_step(id(optimizer)), leaves, set(leaves)
+        self._tell("stepping", *self.thread.step[:2])
+
+    def end_step(self, optimizer: Any) -> None:
+        if self.thread.step is None or self.thread.step[0].optimizer != id(optimizer):
+            return
+        step, leaves, _ = self.thread.step
+        self.thread.step = None
+        for leaf in leaves:
+            was_used = leaf.used_by is step
+            leaf.settle()
+            if was_used and leaf.shares:  # an optimizer's own edits to `.grad` do not excuse it
+                leaf.used_by = step
+        self._tell("stepped", step, leaves)
+
+
+def _comes_from(value: Tensor, call: Pass | None) -> bool:
+    return any(source.gradient_of is call for source in (value._trail or {}).values())
+
+
+def _is_stepping(outer: int | None, inner: Any) -> bool:
+    """A step that raised has called no hook to say that it is over."""
+    return outer != id(inner) and outer in _stepping

@@ -1,0 +1,125 @@
+"""Where values came from, across the places at which the graph was cut.
+
+A tensor without history carries a trail: the cuts and the gradients that it was computed from. A node carries a
+Note, with the trails of all the constants upstream of it. So a loss knows them without a walk. Sets of leaves are
+bit masks. Nothing here refers to a tensor or a node.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pullback._core.native import Site
+from pullback.explain.places import Place
+
+now = itertools.count(1).__next__  # a clock that orders events
+_LONGEST_TRAIL = 24
+
+
+@dataclass(eq=False, slots=True)
+class Pass:
+    """One call of `backward` or `grad`, or an assignment to `.grad`."""
+
+    place: Place
+    time: int
+    name: str
+    creates: bool = False
+    is_direct: bool = True  # asked for by the user's code, not by a transform
+
+
+class Source(NamedTuple):
+    cause: str
+    site: Site | None
+    time: int
+    lost: int = 0  # the leaves whose history ends here
+    is_live: bool = False  # the value still varies smoothly with a graph that could have been kept
+    is_number: bool = False  # it went through Python numbers, NumPy or `tensor()`
+    gradient_of: Pass | None = None
+    memory: int = 0  # for `.data`: the serial of the storage that it shares
+
+
+class Term(NamedTuple):
+    """A constant that was added to a tensor on which only linear ops have acted since."""
+
+    source: Source
+    added_at: Site | None
+    may_cancel: bool  # it is harmless if the same value also enters the loss in another way, as a shift does
+
+
+@dataclass(eq=False, slots=True)
+class ModuleCall:
+    path: str
+    visit: int
+    site: Site  # of the outermost call
+    module_id: int
+    statistics: tuple[int, ...]  # ids of its running statistics
+    has_written: bool = False
+
+
+Trail = Mapping[Any, Source]  # never edited, so that it can be shared
+NO_TRAIL: Trail = {}
+NO_TERMS: Mapping[Any, Term] = {}
+
+
+class Note:
+    """What is known of a node. It may outlive the node."""
+
+    __slots__ = (
+        "call",
+        "is_target",
+        "leaves",
+        "line",
+        "owner",
+        "passed_by",
+        "spoiled",
+        "terms",
+        "time",
+        "trail",
+        "visit",
+    )
+
+    def __init__(self, owner: int, leaves: int, trail: Trail) -> None:
+        self.owner, self.leaves, self.trail, self.time = owner, leaves, trail, now()
+        self.terms = NO_TERMS
+        self.call: ModuleCall | None = None
+        self.visit = 0  # shared by the nodes that one call from the user's code made
+        self.passed_by: Pass | None = None
+        self.is_target = False
+        self.line: Any = None  # these two belong to detectors
+        self.spoiled: Any = None
+
+
+def trail_of(source: Source) -> Trail:
+    site = source.gradient_of.place if source.gradient_of else source.site
+    return {(source.cause, site and site.file, site and site.line): source}
+
+
+def joined(first: Trail, second: Trail) -> Trail:
+    """Each cause and line stands once, with its latest occurrence, so that trails stay short in a loop."""
+    if not second or first is second:
+        return first
+    if not first:
+        return second
+    result = dict(first)
+    for key, source in second.items():
+        known = result.setdefault(key, source)
+        if known is not source:
+            latest, lost = max(known, source, key=_precedence), known.lost | source.lost
+            result[key] = latest if latest.lost == lost else latest._replace(lost=lost)
+    if len(result) > _LONGEST_TRAIL:
+        return dict(sorted(result.items(), key=lambda item: item[1].time)[-_LONGEST_TRAIL:])
+    return result
+
+
+def _precedence(source: Source) -> tuple[int, bool]:
+    return source.time, source.is_live
+
+
+def muted(trail: Trail) -> Trail:
+    """The trail of a value that is meant to be a constant."""
+    if not any(source.is_live for source in trail.values()):
+        return trail
+    return {key: source._replace(is_live=False) for key, source in trail.items()}
