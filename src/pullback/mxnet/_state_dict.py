@@ -11,7 +11,7 @@ import pullback
 from pullback._core import Tensor, wrap
 from pullback.mxnet.ndarray import load
 
-_RECURRENT = re.compile(r"(?:([lr])(\d+)_)?([ih])2([hr])_(weight|bias)")
+_RECURRENT = re.compile(r"(?:_unfused\.(\d+)\.(?:([lr])_cell\.)?)?([ih])2([hr])_(weight|bias)$")
 _AFFINE = {"gamma": "weight", "beta": "bias"}
 
 
@@ -30,8 +30,8 @@ def to_state_dict(source: Any) -> dict[str, Tensor]:
     for key, array in source.items():
         name = key.rpartition(".")[2]
         layer = key.removesuffix(name)
-        if match := _RECURRENT.fullmatch(name):
-            direction, depth, start, end, kind = match.groups()
+        if match := _RECURRENT.search(key):
+            layer, (depth, direction, start, end, kind) = key[: match.start()], match.groups()
             name = f"{kind}_{start}{end}" + (f"_l{depth}" if depth else "") + "_reverse" * (direction == "r")
         elif name in _AFFINE and all(layer + each in source for each in _AFFINE) and f"{layer}weight" not in source:
             name = _AFFINE[name]

@@ -174,13 +174,14 @@ class SGD(_Formula):
 
 @register
 class NAG(SGD):
-    """Nesterov's momentum."""
+    """Nesterov's momentum. The decay that enters the velocity is that of the updated weight."""
 
     def _apply(self, step: _Step, weight: Tensor, grad: Tensor, *buffers: Any) -> None:
-        change = self._clipped(grad).add_(weight, alpha=step.wd).mul_(-step.lr)
+        grad = self._clipped(grad)
+        weight.sub_(grad.add(weight, alpha=step.wd), alpha=step.lr * (1 + self.momentum))
         for velocity in buffers:
-            weight.add_(velocity.mul_(self.momentum).add_(change), alpha=self.momentum)
-        weight.add_(change)
+            weight.add_(velocity.mul_(self.momentum), alpha=self.momentum)
+            velocity.sub_(grad.add_(weight, alpha=step.wd), alpha=step.lr)
 
 
 @register
@@ -380,8 +381,8 @@ class Ftrl(_Formula):
     _buffers = 2
 
     def __init__(self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any) -> None:
-        super().__init__(learning_rate=learning_rate, **kwargs)
-        self.lamda1, self.beta = lamda1, beta
+        super().__init__(**kwargs)  # alone among the optimizers, it leaves a scheduler's base rate as it is
+        self.lamda1, self.lr, self.beta = lamda1, learning_rate, beta
 
     def _apply(self, step: _Step, weight: Tensor, grad: Tensor, *buffers: Any) -> None:
         (target, square), grad = buffers, self._clipped(grad)

@@ -65,6 +65,9 @@ class Loss(HybridBlock):
     def _others(self, loss: Tensor) -> list[int]:
         return [axis for axis in range(loss.ndim) if axis != self._batch_axis % loss.ndim]
 
+    def _summed(self, loss: Tensor) -> Tensor:
+        return loss.sum(self._others(loss)) if loss.ndim > 1 else loss
+
     def _per_sample(self, loss: Tensor, sample_weight: Tensor | None) -> Tensor:
         loss = self._weighted(loss, sample_weight)
         if loss.numel() == loss.shape[self._batch_axis]:
@@ -172,6 +175,8 @@ class SoftmaxCrossEntropyLoss(_Elementwise):
 
 
 class KLDivLoss(_Elementwise):
+    """Sums over each sample, where the others average."""
+
     def __init__(self, from_logits: bool = True, axis: int = -1, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._from_logits, self._axis = from_logits, axis
@@ -179,13 +184,15 @@ class KLDivLoss(_Elementwise):
     def _each(self, pred: Tensor, label: Tensor) -> Tensor:
         return label * ((label + 1e-12).log() - (pred if self._from_logits else pred.log_softmax(self._axis)))
 
+    def _per_sample(self, loss: Tensor, sample_weight: Tensor | None) -> Tensor:
+        return self._summed(self._weighted(loss, sample_weight))
+
 
 class TripletLoss(HingeLoss):
     @lift
     def hybrid_forward(self, F: Any, pred: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         excess = (_like(positive, pred) - pred).square() - (_like(negative, pred) - pred).square()
-        total = excess.sum(self._others(excess)) if excess.ndim > 1 else excess
-        return self._weighted((total + self._margin).relu(), None)
+        return self._weighted((self._summed(excess) + self._margin).relu(), None)
 
 
 class PoissonNLLLoss(Loss):

@@ -106,7 +106,7 @@ def _softmax_cross_entropy(data: Tensor, label: Tensor) -> Tensor:
 
 @operator("SoftmaxActivation")
 def _softmax_activation(data: Tensor, mode: str = "instance") -> Tensor:
-    return choose("mode", mode, {"instance": as_rows(data), "channel": data}).softmax(1).view(data.shape)
+    return data.softmax(choose("mode", mode, {"instance": -1, "channel": 1}))
 
 
 # ---- Windows ----

@@ -70,6 +70,7 @@ class RecurrentCell(Stateful):
         outputs, states = self._run(steps, states, valid_length)
         if valid_length is not None:
             outputs = _steps(length, nd.SequenceMask(nd.stack(*outputs), valid_length, True), 0)
+            merge_outputs = merge_outputs is None or merge_outputs
         return nd.stack(*outputs, axis=axis) if merge_outputs else outputs, states
 
     def _run(self, steps: list[NDArray], states: States, valid_length: NDArray | None) -> tuple[list[NDArray], States]:

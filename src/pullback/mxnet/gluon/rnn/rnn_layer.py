@@ -9,6 +9,7 @@ from pullback._core import Tensor
 from pullback.mxnet._state import flags
 from pullback.mxnet.base import ShapeError, choose
 from pullback.mxnet.gluon.block import HybridBlock
+from pullback.mxnet.gluon.parameter import Parameter
 from pullback.mxnet.gluon.rnn.rnn_cell import Stateful, StateInfo, gate_shapes
 from pullback.mxnet.ndarray import NDArray
 from pullback.mxnet.ndarray.ndarray import lift
@@ -64,6 +65,15 @@ class _RNNLayer(Stateful, HybridBlock):
     def _summary(self) -> str:
         summary = f"{self._reg_params['l0_i2h_weight'].shape[1] or None} -> {self._hidden_size}, {self._layout}"
         return summary + f", num_layers={self._num_layers}" + ", bidirectional" * (self._directions == "lr")
+
+    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
+        """Files name the weights as those of a stack of cells: `l1_i2h_bias` is `_unfused.1.l_cell.i2h_bias`."""
+        found, stack = {}, f"{prefix}._unfused" if prefix else "_unfused"
+        for name, parameter in self._reg_params.items():
+            place, _, kind = name.partition("_")
+            cell = f"{place[0]}_cell." if self._directions == "lr" else ""
+            found[f"{stack}.{place[1:]}.{cell}{kind}"] = parameter
+        return found
 
     def state_info(self, batch_size: int = 0) -> StateInfo:
         sizes = [self._output_size, self._hidden_size] if self._mode == "LSTM" else [self._output_size]
