@@ -30,7 +30,7 @@ __version__ = "1.9.1"  # the release whose API this follows
 nd = ndarray
 
 _SHORT_NAMES = {"init": "initializer", "sym": "symbol", "mod": "module", "kv": "kvstore"}
-_LOADED_ON_USE = {"gluon", "io", "lr_scheduler", "metric", "optimizer", *_SHORT_NAMES.values()}
+_LOADED_ON_USE = {"gluon", "io", "lr_scheduler", "metric", "optimizer", "test_utils", *_SHORT_NAMES.values()}
 
 
 def __getattr__(name: str) -> Any:

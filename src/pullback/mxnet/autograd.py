@@ -10,6 +10,7 @@ from typing import Any, Self
 from pullback import _kernels as kernels
 from pullback._core import Tensor, errors, thread_state, user_site, wrap
 from pullback._core.modes import allow_stale_weights, modes
+from pullback._core.observer import Request
 from pullback._ops import gradients
 from pullback._ops.export import constant
 from pullback.autograd import function
@@ -159,7 +160,8 @@ def _roots_and_seeds(heads: list[NDArray], head_grads: Any) -> tuple[list[Tensor
             )
         roots.append(root)
         seeds.append(wrap(kernels.full(head.shape, 1, root.dtype.numpy)) if seed is None else seed._tensor)
-    note_reads(given)
+    if gradient_listeners:
+        note_reads(given)
     return roots, seeds
 
 
@@ -183,20 +185,20 @@ def _free(heads: list[NDArray]) -> None:
 
 
 def _fill_buffers(arrivals: list[tuple[Variable | None, Tensor]], recording: Recording | None) -> None:
-    filled: dict[int, tuple[NDArray, str]] = {}
+    filled: dict[NDArray, str] = {}
     for variable, gradient in arrivals:
         if variable is None or (buffer := variable.buffer()) is None:
             continue
-        if variable.grad_req == "add" or id(buffer) in filled:
+        if variable.grad_req == "add" or buffer in filled:
             constant(buffer._tensor).add_(gradient)
         elif buffer._is_aliased:
             constant(buffer._tensor)._copy(gradient)
         else:
             buffer._tensor = gradient
         variable.is_fresh = True
-        filled[id(buffer)] = buffer, variable.grad_req
+        filled[buffer] = variable.grad_req
     if gradient_listeners:
-        for buffer, grad_req in filled.values():
+        for buffer, grad_req in filled.items():
             notify("write", buffer, grad_req, recording)
 
 
@@ -207,10 +209,11 @@ def backward(heads: Arrays, head_grads: Any = None, retain_graph: bool = False, 
     """
     heads = _listed(heads)
     roots, seeds = _roots_and_seeds(heads, head_grads)
+    edges: list[Any] = [root._edge for root in roots]
     arrivals: list[Any] = []
     outer, flags.arrivals = flags.arrivals, arrivals
     try:
-        gradients.backward(roots, seeds, retain_graph)
+        gradients._run(Request(roots, None, edges, seeds, None, bool(retain_graph), False, True))
     except RuntimeError as error:
         raise _translated(error) from error.__cause__
     finally:
@@ -221,7 +224,7 @@ def backward(heads: Arrays, head_grads: Any = None, retain_graph: bool = False, 
 
 
 def _backward_method(self: NDArray, out_grad: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:
-    backward(self, out_grad, retain_graph, train_mode)
+    backward(self, out_grad, retain_graph)
 
 
 NDArray.backward = _backward_method  # type: ignore[attr-defined]
@@ -257,8 +260,7 @@ def grad(
                 f"{errors.here(asked)}\nPass the very array that was used inside record(), and look for a detach()."
             )
         with modes(grad_enabled=bool(create_graph)):  # a gradient that is constant has the derivative zero
-            results.append(NDArray(flat_in(gradient, *inputs)))
-        results[-1]._recording = heads[0]._recording
+            results.append(NDArray(flat_in(gradient, *inputs), heads[0]._recording))
     return results
 
 
@@ -291,13 +293,7 @@ class Function:
         note_reads(inputs)
         with modes(grad_enabled=is_recording()):
             returned = _bridge_for(type(self).__name__).apply(self, *_mapped(inputs, NDArray, lambda x: x._tensor))
-        return _mapped(returned, Tensor, _recorded)
-
-
-def _recorded(tensor: Tensor) -> NDArray:
-    array = NDArray(tensor)
-    array._recording = flags.recording
-    return array
+        return _mapped(returned, Tensor, lambda tensor: NDArray(tensor, flags.recording))
 
 
 def _mapped(value: Any, kind: type, convert: Any) -> Any:
@@ -307,6 +303,12 @@ def _mapped(value: Any, kind: type, convert: Any) -> Any:
     if type(value) is dict:
         return {key: _mapped(each, kind, convert) for key, each in value.items()}
     return convert(value) if isinstance(value, kind) else value
+
+
+def _arrays_in(value: Any) -> list[NDArray]:
+    found: list[NDArray] = []
+    _mapped(value, NDArray, found.append)
+    return found
 
 
 @contextlib.contextmanager
@@ -330,7 +332,7 @@ class _Bridge(function.Function):
 
     @staticmethod
     def forward(ctx: Any, owner: Function, *inputs: Any) -> Any:
-        before = dict(vars(owner))
+        before = {name: list(map(id, _arrays_in(value))) for name, value in vars(owner).items()}
         with pause():
             returned = owner.forward(*_mapped(inputs, Tensor, NDArray))
         saved: list[Tensor] = []
@@ -339,15 +341,17 @@ class _Bridge(function.Function):
             saved.append(array._tensor)
             return _Slot(len(saved) - 1)
 
-        kept = {}
-        for name, value in vars(owner).items():
-            count = len(saved)
-            if before.get(name) is not value:
-                slots = _mapped(value, NDArray, slot_for)
-                if len(saved) > count:
-                    kept[name] = slots
+        # A container that forward left alone is not replaced, since backward may be meant to add to it.
+        ctx.kept = {
+            name: _mapped(value, NDArray, slot_for)
+            for name, value in vars(owner).items()
+            if (held := list(map(id, _arrays_in(value)))) and (isinstance(value, NDArray) or held != before.get(name))
+        }
         ctx.save_for_backward(*saved)
-        ctx.owner, ctx.kept, ctx.is_training = owner, kept, flags.training
+        ctx.owner, ctx.is_training = owner, flags.training
+        ctx.numbers = _mapped(
+            vars(owner), NDArray, lambda array: None
+        )  # the engine looks for values that left the graph
         outputs = _mapped(returned, NDArray, lambda array: array._tensor)
         return tuple(outputs) if isinstance(outputs, list) else outputs
 

@@ -6,6 +6,7 @@ They differ from PyTorch's, and among themselves, in where the rate, the weight 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import pullback
@@ -14,8 +15,9 @@ from pullback._core import Tensor
 from pullback._ops.export import constant
 from pullback.mxnet._state import gradient_listeners, note_reads
 from pullback.mxnet.base import Registry
-from pullback.mxnet.ndarray import NDArray
+from pullback.mxnet.ndarray import NDArray, array
 
+Update = tuple[int, NDArray, NDArray, Any]  # index, weight, gradient, state
 _registry = Registry("optimizer")
 register, create = _registry.register, _registry.create
 
@@ -90,19 +92,23 @@ class Optimizer:
         raise NotImplementedError(f"{type(self).__name__} must define update")
 
     def _keeps_master_copy(self, weight: NDArray) -> bool:
-        return weight._tensor.dtype is pullback.float16
+        return self.multi_precision and weight._tensor.dtype is pullback.float16
 
     def create_state_multi_precision(self, index: int, weight: NDArray) -> Any:
-        if not (self.multi_precision and self._keeps_master_copy(weight)):
+        if not self._keeps_master_copy(weight):
             return self.create_state(index, weight)
         master = weight.detach().astype("float32")
         return master, self.create_state(index, master)
 
     def update_multi_precision(self, index: int, weight: NDArray, grad: NDArray, state: Any) -> None:
-        if not (self.multi_precision and self._keeps_master_copy(weight)):
+        if not self._keeps_master_copy(weight):
             return self.update(index, weight, grad, state)
         self.update(index, state[0], grad.astype("float32"), state[1])
         weight.detach()[:] = state[0]
+
+    def _update_all(self, updates: list[Update]) -> None:
+        for update in updates:
+            self.update_multi_precision(*update)
 
 
 class _Step(NamedTuple):
@@ -121,12 +127,39 @@ class _Formula(Optimizer):
         return buffers[0] if len(buffers) == 1 else buffers or None
 
     def update(self, index: int, weight: NDArray, grad: NDArray, state: Any) -> None:
+        self._apply_all([(index, weight, grad, state)])
+
+    def _update_all(self, updates: list[Update]) -> None:
+        if self.multi_precision or type(self).__module__ != __name__:  # a user's subclass may extend `update`
+            super()._update_all(updates)
+        else:
+            self._apply_all(updates)
+
+    def _steps(self, updates: list[Update]) -> Iterator[tuple[float, float, int, Tensor, Tensor, Any]]:
+        """Count each update, and give its rate and decay."""
+        counts, lr, wd = self._index_update_count, None, self.wd
+        # For a built-in optimizer under a Trainer, the rate is worked out once for all the parameters.
+        parameters = self.param_dict if type(self).__module__ == __name__ else {}
         if gradient_listeners:
-            note_reads((grad,))
-        count = self._update_count(index)
-        step = _Step(float(self._get_lr(index)), float(self._get_wd(index)), count)
-        buffers = () if state is None else (state._tensor,) if type(state) is NDArray else [x._tensor for x in state]
-        self._apply(step, constant(weight._tensor), constant(grad._tensor), *buffers)
+            note_reads([update[2] for update in updates])
+        for index, weight, grad, state in updates:
+            number = counts[index] = counts.get(index, self.begin_num_update) + 1
+            if number > self.num_update:
+                self.num_update, lr = number, None
+            if index not in parameters:
+                yield self._get_lr(index), self._get_wd(index), number, weight._tensor, grad._tensor, state
+                continue
+            if lr is None:
+                lr = float(self.learning_rate)
+            parameter = parameters[index]
+            yield lr * parameter.lr_mult, wd * parameter.wd_mult, number, weight._tensor, grad._tensor, state
+
+    def _apply_all(self, updates: list[Update]) -> None:
+        for lr, wd, number, weight, grad, state in self._steps(updates):
+            buffers = () if state is None else state if isinstance(state, tuple) else (state,)
+            self._apply(
+                _Step(lr, wd, number), constant(weight), constant(grad), *[buffer._tensor for buffer in buffers]
+            )
 
     def _apply(self, step: _Step, weight: Tensor, grad: Tensor, *buffers: Any) -> None:
         raise NotImplementedError
@@ -137,9 +170,9 @@ class _Formula(Optimizer):
 
     def _clipped(self, grad: Tensor, weight: Tensor | None = None, wd: float = 0) -> Tensor:
         """clip(rescale_grad * grad + wd * weight), in new memory."""
-        grad = grad * self.rescale_grad
-        if wd:
-            grad.add_(weight, alpha=wd)
+        grad = constant(grad) * self.rescale_grad
+        if wd and weight is not None:
+            grad.add_(constant(weight), alpha=wd)
         return grad.clamp_(-self.clip_gradient, self.clip_gradient) if self._clips else grad  # type: ignore[operator]
 
 
@@ -147,10 +180,7 @@ def _average(mean: Tensor, value: Tensor, keep: float) -> Tensor:
     return mean.mul_(keep).add_(value, alpha=1 - keep)
 
 
-@register
-class SGD(_Formula):
-    """velocity = momentum * velocity - lr * (clip(grad) + wd * weight); weight += velocity"""
-
+class _Momentum(_Formula):
     def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.momentum = momentum
@@ -159,21 +189,26 @@ class SGD(_Formula):
     def _buffers(self) -> int:  # type: ignore[override]
         return int(self.momentum != 0)
 
-    def _apply(self, step: _Step, weight: Tensor, grad: Tensor, *buffers: Any) -> None:
-        scale = float(self.rescale_grad)
-        if self._clips or not scale:
-            grad, scale = self._clipped(grad), 1.0
-        # The kernel adds (1 - dampening) * (grad + decay * weight) to the velocity, then subtracts rate * velocity.
-        rate, dampening, decay = step.lr * scale, 0.0, step.wd / scale
-        velocity = buffers[0]._writable_array() if buffers else None
-        if buffers:
-            rate, dampening = -1.0, 1 + rate
-        values, momentum = weight._writable_array(), float(self.momentum)
-        kernels.sgd(values, grad._array, velocity, False, rate, momentum, dampening, decay, False, False)
+
+@register
+class SGD(_Momentum):
+    """velocity = momentum * velocity - lr * (clip(grad) + wd * weight); weight += velocity"""
+
+    def _apply_all(self, updates: list[Update]) -> None:
+        is_prescaled = self._clips or not self.rescale_grad
+        scale, momentum, sgd = 1.0 if is_prescaled else self.rescale_grad, self.momentum, kernels.sgd
+        for lr, wd, _, weight, grad, state in self._steps(updates):
+            slope, values = (self._clipped(grad) if is_prescaled else grad)._array, weight._writable_array()
+            if state is None:
+                sgd(values, slope, None, False, lr * scale, 0.0, 0.0, wd / scale, False, False)
+            else:
+                # The kernel adds (1 - dampening) * (grad + decay * weight) to the velocity, so lr is -1.
+                velocity = state._tensor._writable_array()
+                sgd(values, slope, velocity, False, -1.0, momentum, 1 + lr * scale, wd / scale, False, False)
 
 
 @register
-class NAG(SGD):
+class NAG(_Momentum):
     """Nesterov's momentum. The decay that enters the velocity is that of the updated weight."""
 
     def _apply(self, step: _Step, weight: Tensor, grad: Tensor, *buffers: Any) -> None:
@@ -185,7 +220,7 @@ class NAG(SGD):
 
 
 @register
-class Signum(SGD):
+class Signum(_Momentum):
     def __init__(self, learning_rate: float = 0.01, momentum: float = 0.9, wd_lh: float = 0.0, **kwargs: Any) -> None:
         super().__init__(momentum, learning_rate=learning_rate, **kwargs)
         self.wd_lh = wd_lh
@@ -231,18 +266,31 @@ class Adam(_TwoMoments):
     def __init__(self, *args: Any, lazy_update: bool = True, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
 
-    def _apply(self, step: _Step, weight: Tensor, grad: Tensor, *buffers: Any) -> None:
-        lr, decay, count = step
-        if self._clips:
-            grad, decay = self._clipped(grad, weight, decay), 0.0
-        elif self.rescale_grad != 1:
-            grad = grad * self.rescale_grad
-        beta1, beta2 = float(self.beta1), float(self.beta2)
-        epsilon = self.epsilon / math.sqrt(1 - beta2**count)  # the kernel adds it after the correction
-        values, mean, square = weight._writable_array(), buffers[0]._writable_array(), buffers[1]._writable_array()
-        kernels.adam(
-            values, grad._array, mean, square, None, float(count), lr, beta1, beta2, epsilon, decay, False, False
-        )
+    def create_state(self, index: int, weight: NDArray) -> Any:
+        """The two moments, and their unit.
+
+        The kernel has no factor for the gradient, and a scaled copy is slow. So the moments are those of the gradient
+        as it is, and are converted when `rescale_grad` changes.
+        """
+        return *super().create_state(index, weight), array([1.0], dtype="float64")
+
+    def _apply_all(self, updates: list[Update]) -> None:
+        is_prescaled = self._clips or self.rescale_grad <= 0 or updates[0][1]._tensor.dtype is pullback.float16
+        unit, beta1, beta2, adam = 1.0 if is_prescaled else self.rescale_grad, self.beta1, self.beta2, kernels.adam
+        for lr, wd, number, weight, grad, (first, second, last_unit) in self._steps(updates):
+            if is_prescaled:
+                grad, wd = self._clipped(grad, weight, wd), 0.0
+            if (change := last_unit._tensor._array.item() / unit) != 1:
+                first._tensor.mul_(change)
+                second._tensor.mul_(change**2)
+                last_unit._tensor.fill_(unit)
+            eps = self.epsilon / (unit * math.sqrt(1 - beta2**number))  # the kernel adds it after the correction
+            values, mean, square = (
+                weight._writable_array(),
+                first._tensor._writable_array(),
+                second._tensor._writable_array(),
+            )
+            adam(values, grad._array, mean, square, None, number, lr, beta1, beta2, eps, wd / unit, False, False)
 
 
 @register

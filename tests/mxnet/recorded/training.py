@@ -186,7 +186,11 @@ def metrics(mx):
     nd, found = mx.nd, []
     on_classes = ["acc", "ce", "nll_loss", "f1", "mcc", "loss", ["acc", "f1"]]
     made = [mx.metric.F1(average="micro"), mx.metric.MCC(average="micro"), mx.metric.Perplexity(ignore_label=0)]
-    for count, names in [(2, on_classes + made), (4, [mx.metric.TopKAccuracy(2)]), (0, ["mae", "mse", "rmse", "pearsonr"])]:
+    for count, names in [
+        (2, on_classes + made),
+        (4, [mx.metric.TopKAccuracy(2)]),
+        (0, ["mae", "mse", "rmse", "pearsonr"]),
+    ]:
         for metric in map(mx.metric.create, names):
             for size in (9, 6):
                 if count:
@@ -206,23 +210,37 @@ def names_and_shapes(mx):
         with inner.name_scope():
             inner.add(nn.Dense(2, "relu"), nn.Conv2DTranspose(4, 3), nn.PReLU(), nn.GroupNorm(2))
         net.add(inner, nn.Dense(3), nn.Dense(3), nn.LayerNorm())
-        net.add(rnn.LSTM(3, 2, bidirectional=True), rnn.RNN(2), rnn.GRU(2), rnn.LSTMCell(2), rnn.LSTM(3, projection_size=2))
+        net.add(
+            rnn.LSTM(3, 2, bidirectional=True), rnn.RNN(2), rnn.GRU(2), rnn.LSTMCell(2), rnn.LSTM(3, projection_size=2)
+        )
         net.add(rnn.ResidualCell(rnn.RNNCell(2)), nn.MaxPool2D(), nn.Activation("tanh"), nn.InstanceNorm())
     described = [f"{name} {each.shape} {each.grad_req}" for name, each in net.collect_params().items()]
-    return [np.array(described), np.array(list(net._collect_params_with_prefix())), np.array([each.name for each in net])]
+    return [
+        np.array(described),
+        np.array(list(net._collect_params_with_prefix())),
+        np.array([each.name for each in net]),
+    ]
 
 
 @program
 def initializers(mx):
     """Of the random ones, only the rounded spread."""
     init, found = mx.init, []
-    random = [init.Uniform(0.6), init.Normal(0.3), init.Xavier(magnitude=24), init.Orthogonal(3), init.MSRAPrelu("in", 0.7)]
+    random = [
+        init.Uniform(0.6),
+        init.Normal(0.3),
+        init.Xavier(magnitude=24),
+        init.Orthogonal(3),
+        init.MSRAPrelu("in", 0.7),
+    ]
     random += [init.Xavier("gaussian", "out", 16)]
     for initializer in [*random, init.Bilinear(), init.LSTMBias(2.0)]:
         parameter = mx.gluon.Parameter("w", shape=8 if isinstance(initializer, init.LSTMBias) else (100, 5, 4, 4))
         parameter.initialize(initializer)
         values = parameter.data().asnumpy()
-        found.append(np.round(np.log(float(values.std())) * 4).reshape(1) if initializer in random else values.ravel()[:32])
+        found.append(
+            np.round(np.log(float(values.std())) * 4).reshape(1) if initializer in random else values.ravel()[:32]
+        )
     return found
 
 

@@ -15,7 +15,7 @@ from pullback.mxnet.gluon.parameter import Parameter
 
 class Unsized(nd.NDArray):
     def __init__(self, parameter: Parameter) -> None:
-        self.parameter = parameter
+        self.parameter, self._recording = parameter, None
 
     @property
     def _tensor(self) -> Any:  # type: ignore[override]

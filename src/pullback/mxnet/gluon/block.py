@@ -70,6 +70,8 @@ class Block:
                 raise TypeError(f"{name} is a {kind.__name__}, and cannot become a {type(value).__name__}")
         if isinstance(value, (Block, Parameter)) and "_children" not in vars(self):
             raise AttributeError(f"{type(self).__name__} must call super().__init__() before it sets {name}")
+        if name in ("forward", "hybrid_forward"):
+            vars(self)["_is_plain"] = Block._is_plain.__get__(self)
         if isinstance(value, Block):
             self.register_child(value, name)
         elif isinstance(value, Parameter):
@@ -200,6 +202,10 @@ class Block:
 
     def hybridize(self, active: bool = True, **options: Any) -> None:
         """Blocks always run eagerly, with the results that a compiled graph would give."""
+
+    def _is_plain(self) -> bool:
+        """Whether `_on_tensor`, a function of one Tensor, does all that `forward` would."""
+        return False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not (self._forward_pre_hooks or self._forward_hooks):

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
+import numpy as np
+
 import pullback
-from pullback._core import Tensor
+from pullback._core import Tensor, wrap
+from pullback._core.memory import Array
+from pullback._ops.reductions import summed
 from pullback.mxnet.base import choose
 from pullback.mxnet.gluon.block import HybridBlock
 from pullback.mxnet.ndarray._elementwise import matched
@@ -159,6 +164,24 @@ class SigmoidBinaryCrossEntropyLoss(_Elementwise):
         return self._per_sample(loss, sample_weight)
 
 
+@functools.lru_cache(8)
+def _minus_identity(size: int, dtype: Any) -> Array:
+    return -np.eye(size, dtype=dtype)
+
+
+def _surprise_by_product(scores: Tensor, label: Tensor) -> Tensor | None:
+    """`-scores[i, label[i]]` for a matrix with few classes, where a product with one-hot rows is quicker than `pick`.
+
+    None where that does not apply, or where a value that is not finite may have leaked through a zero.
+    """
+    values, labels = scores._array, label._array
+    if values.ndim != 2 or values.shape[1] > 128 or labels.shape != values.shape[:1] or values.itemsize < 4:
+        return None
+    rows = _minus_identity(values.shape[1], values.dtype).take(labels.astype(np.intp), 0, None, "clip")
+    loss = summed(scores * wrap(rows), (1,), False)
+    return loss if math.isfinite(np.vdot(loss._array, labels)) else None
+
+
 class SoftmaxCrossEntropyLoss(_Elementwise):
     def __init__(
         self, axis: int = -1, sparse_label: bool = True, from_logits: bool = False, *args: Any, **kwargs: Any
@@ -169,6 +192,9 @@ class SoftmaxCrossEntropyLoss(_Elementwise):
     @lift
     def hybrid_forward(self, F: Any, pred: Tensor, label: Tensor, sample_weight: Tensor | None = None) -> Tensor:
         scores = pred if self._from_logits else pred.log_softmax(self._axis)
+        is_plain = self._sparse_label and sample_weight is None and self._axis in (-1, 1) and not self._batch_axis
+        if is_plain and (loss := _surprise_by_product(scores, label)) is not None:
+            return loss if self._weight is None else loss * self._weight
         if self._sparse_label:
             return self._per_sample(-pick(scores, label, self._axis, True), sample_weight)
         return self._per_sample(-(scores * _like(label, pred)).sum(self._axis, True), sample_weight)

@@ -62,26 +62,28 @@ class Trainer:
         if flags.recording is not None:
             with autograd.pause():
                 return self.step(batch_size, ignore_stale_grad)
-        optimizer, states = self._optimizer, self._states
-        optimizer.rescale_grad = self._scale / float(batch_size)
-        for index, weight, variable in self._with_fresh_gradients(ignore_stale_grad):
-            if index not in states:
-                states[index] = optimizer.create_state_multi_precision(index, weight)
-            optimizer.update_multi_precision(index, weight, weight._grad, states[index])
-            variable.is_fresh = False
+        self._optimizer.rescale_grad = self._scale / float(batch_size)
+        if updates := self._updates(ignore_stale_grad):
+            self._optimizer._update_all(updates)
+        for update in updates:
+            update[1]._variable.is_fresh = False
 
     update = step
 
-    def _with_fresh_gradients(self, ignore_stale_grad: bool) -> list[Any]:
-        fresh = []
+    def _updates(self, ignore_stale_grad: bool) -> list[Any]:
+        """An update for each parameter whose gradient is fresh."""
+        updates, states = [], self._states
         for index, parameter in enumerate(self._params):
-            if parameter._grad_req == "null" or (ignore_stale_grad and parameter._deferred_init):
-                continue
-            weight = parameter.data()
-            if (variable := weight._variable) is None:
+            if (weight := parameter._data) is None:
+                if parameter._grad_req == "null" or (ignore_stale_grad and parameter._deferred_init):
+                    continue
+                weight = parameter.data()
+            if (variable := weight._variable) is None or parameter._grad_req == "null":
                 continue
             if variable.is_fresh:
-                fresh.append((index, weight, variable))
+                if index not in states:
+                    states[index] = self._optimizer.create_state_multi_precision(index, weight)
+                updates.append((index, weight, weight._grad, states[index]))
             elif not ignore_stale_grad:
                 raise UserWarning(
                     f"Gradient of Parameter `{parameter.name}` has not been updated by backward since last `step`."
@@ -89,7 +91,7 @@ class Trainer:
                     + "\nEither backward was not called, or the loss does not use this parameter. To leave such "
                     "parameters as they are, pass ignore_stale_grad=True."
                 )
-        return fresh
+        return updates
 
     def save_states(self, fname: Any) -> None:
         """Save the optimizer's progress as a file of arrays. MXNet pickles it, so neither reads the other's."""

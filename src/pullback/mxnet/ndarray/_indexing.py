@@ -50,10 +50,9 @@ def _getitem(self: NDArray, key: Any) -> NDArray:
     was_enabled, state.grad_enabled = state.grad_enabled, flags.recording is not None
     try:
         part = self._tensor[_key_for(key, self.shape)].contiguous()
-        result = NDArray(part if part.ndim else part.view(1))
+        result = NDArray(part if part.ndim else part.view(1), flags.recording)
     finally:
         state.grad_enabled = was_enabled
-    result._recording = flags.recording
     return self._shown_by(result) if part._storage is self._tensor._storage else result
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Iterator
+from operator import is_
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import pullback
 from pullback._core import Tensor, dtypes, errors, thread_state, wrap
+from pullback._core.hooks import NodeHooks
 from pullback._core.native import Site, newest_serial
 from pullback._ops.export import constant
 from pullback.mxnet._state import Recording, flags, gradient_listeners, note_reads
@@ -35,14 +37,18 @@ def lift(function: Operator, name: str | None = None, shares_memory: bool = Fals
             note_reads((*args, *kwargs.values()))
         if kwargs:
             kwargs = {key: tensor_or_value(value) for key, value in kwargs.items() if key != "name"}
-        tensors = [value._tensor if isinstance(value, NDArray) else value for value in args]
+        tensors = []
+        for value in args:
+            if type(value) is np.ndarray:
+                raise TypeError(f"{name}: expected an NDArray, but got a NumPy array. Convert it with nd.array().")
+            tensors.append(value._tensor if isinstance(value, NDArray) else value)
         state, recording = thread_state(), flags.recording
         newest = 0 if shares_memory else newest_serial()
         was_enabled, state.grad_enabled = state.grad_enabled, recording is not None
         try:
             result = function(*tensors, **kwargs)
             if type(result) is list:
-                result = [_finished(each, newest, recording) for each in result]
+                result = _all_finished(result, newest, recording)
             else:
                 result = _finished(result, newest, recording)
         except MXNetError:
@@ -60,9 +66,11 @@ def lift(function: Operator, name: str | None = None, shares_memory: bool = Fals
 def _finished(tensor: Tensor, newest: int, recording: Recording | None) -> NDArray:
     if tensor._storage.serial <= newest:
         tensor = tensor.clone(memory_format=pullback.contiguous_format)
-    array = NDArray(tensor if tensor.ndim else tensor.view(1))
-    array._recording = recording
-    return array
+    return NDArray(tensor if tensor.ndim else tensor.view(1), recording)
+
+
+def _all_finished(tensors: list[Tensor], newest: int, recording: Recording | None) -> list[NDArray]:
+    return [_finished(tensor, newest, recording) for tensor in tensors]
 
 
 def _refusal(name: str, error: Exception) -> Exception:
@@ -123,13 +131,24 @@ class Variable:
 
     def __init__(self, leaf: Tensor, buffer: NDArray, grad_req: str) -> None:
         self.leaf, self.buffer, self.grad_req = leaf, weakref.ref(buffer), grad_req
-        leaf.register_post_accumulate_grad_hook(functools.partial(_arrive, weakref.ref(self)))
+        edge = leaf._edge
+        assert edge is not None
+        edge[0]._set_hooks(_Delivery(self))
 
 
-def _arrive(reference: weakref.ref[Variable], leaf: Tensor) -> None:
-    if flags.arrivals is not None:
-        flags.arrivals.append((reference(), leaf._grad))
-    leaf._grad = None
+class _Delivery(NodeHooks):
+    """Takes a leaf's gradient from the engine, for the backward call in progress to put in the buffer."""
+
+    on_gradients = before_node = is_  # type: ignore[assignment]  # two arguments, no effect and no Python frame
+
+    def __init__(self, variable: Variable) -> None:
+        super().__init__()
+        self.variable = weakref.ref(variable)
+
+    def after_accumulation(self, node: Any, leaf: Tensor, gradients: Any) -> None:
+        if (arrivals := flags.arrivals) is not None:
+            arrivals.append((self.variable(), leaf._grad))
+        leaf._grad = None
 
 
 class NDArray:
@@ -137,15 +156,14 @@ class NDArray:
 
     __array_priority__ = 1000.0
     stype = "default"
-    _recording: Recording | None = None
     _variable: Variable | None = None
     _freed_at: Site | None = None  # the backward call that had this array as a head
     _grad: NDArray | None = None
     _buffer_of: tuple[Variable, ...] = ()
     _is_aliased = False  # another NDArray may show this memory, so it cannot be swapped for new memory
 
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
+    def __init__(self, tensor: Tensor, recording: Recording | None = None) -> None:
+        self._tensor, self._recording = tensor, recording
 
     if TYPE_CHECKING:
 

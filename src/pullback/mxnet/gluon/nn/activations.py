@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pullback._core import Tensor
 from pullback.mxnet import initializer
 from pullback.mxnet.base import choose
 from pullback.mxnet.gluon.block import HybridBlock
@@ -21,6 +22,12 @@ class Activation(HybridBlock):
         return self._act_type
 
     _summary = _alias
+
+    def _is_plain(self) -> bool:
+        return type(self) is Activation
+
+    def _on_tensor(self, x: Tensor) -> Tensor:
+        return ACTIVATIONS[self._act_type](x)
 
     def hybrid_forward(self, F: Any, x: NDArray) -> NDArray:
         return F.Activation(x, self._act_type)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from pullback._core import Tensor
+from pullback._ops.products import linear
 from pullback.mxnet import ndarray as nd
 from pullback.mxnet.gluon.block import Block, HybridBlock
 from pullback.mxnet.gluon.nn.activations import Activation
 from pullback.mxnet.gluon.parameter import Parameter
 from pullback.mxnet.ndarray import NDArray
+from pullback.mxnet.ndarray._shapes import flatten
+from pullback.mxnet.ndarray.ndarray import lift
 
 
 class Stack(Block):
@@ -36,18 +40,38 @@ class Stack(Block):
         return part
 
 
+def _in_turn(blocks: Iterable[Any], x: Tensor) -> Tensor:
+    for block in blocks:
+        x = block._on_tensor(x)
+    return x
+
+
+# Plain blocks as one operator, which spares a small network most of the front end's cost.
+_through = lift(_in_turn, "Dense")
+
+
+def _run_children(self: Block, x: Any) -> Any:
+    blocks = self._children.values()
+    for block in blocks:
+        if block._forward_hooks or block._forward_pre_hooks or not block._is_plain():
+            break
+    else:
+        return _through(blocks, x) if blocks else x
+    for block in blocks:
+        x = block(x)
+    return x
+
+
 class Sequential(Stack):
-    def forward(self, x: Any) -> Any:
-        for block in self._children.values():
-            x = block(x)
-        return x
+    forward = _run_children
 
 
 class HybridSequential(Stack, HybridBlock):
+    def forward(self, *args: Any) -> Any:
+        return _run_children(self, *args) if type(self) is HybridSequential else super().forward(*args)
+
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        for block in self._children.values():
-            x = block(x)
-        return x
+        return _run_children(self, x)
 
 
 class Affine(HybridBlock):
@@ -85,6 +109,26 @@ class Dense(Affine):
 
     def infer_shape(self, x: NDArray, *rest: Any) -> None:
         self.weight.shape = (self._units, math.prod(x.shape[1:]) if self._flatten else x.shape[-1])
+
+    def _is_plain(self) -> bool:
+        act, bias = self.act, self.bias
+        return (
+            type(self) is Dense
+            and self.weight._data is not None
+            and (bias is None or bias._data is not None)
+            and (act is None or (type(act) is Activation and not (act._forward_hooks or act._forward_pre_hooks)))
+        )
+
+    def _on_tensor(self, x: Tensor) -> Tensor:
+        weight: Any = self.weight._data
+        bias: Any = self.bias
+        result = linear(
+            flatten(x) if self._flatten else x, weight._tensor, None if bias is None else bias._data._tensor
+        )
+        return result if self.act is None else self.act._on_tensor(result)
+
+    def forward(self, *args: Any) -> Any:
+        return _through((self,), *args) if self._is_plain() else super().forward(*args)
 
     def hybrid_forward(self, F: Any, x: NDArray, weight: NDArray, bias: NDArray | None = None) -> NDArray:
         result = F.FullyConnected(x, weight, bias, None, bias is None, self._flatten)
