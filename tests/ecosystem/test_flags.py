@@ -41,6 +41,8 @@ def test_absent_things_say_so(name):
         lambda: torch.cuda.FloatTensor([1]),
         lambda: torch.ones(1).type(torch.cuda.FloatTensor),
         lambda: torch.cuda.set_device(0),
+        lambda: torch.ones(1).to(torch.float8_e4m3fn),
+        lambda: torch.zeros(1, dtype=torch.float8_e5m2),
         lambda: torch.distributed.init_process_group("gloo"),
         lambda: torch.onnx.export(None, (), "model.onnx"),
         lambda: torch.jit.save(None, "model.pt"),

@@ -135,3 +135,9 @@ def test_sharing_memory_between_forward_and_backward():
     w.share_memory_()
     loss.backward()
     assert w.grad.tolist() == [2, 8]
+
+
+def test_as_strided_keeps_the_dtype_of_a_reinterpreted_tensor():
+    x = torch.empty(0).set_(torch.UntypedStorage(16)).copy_(torch.arange(4.0))
+    assert x.as_strided((2,), (2,), 1).tolist() == [1, 3]
+    assert x.view(torch.int32).as_strided((2,), (1,)).dtype is torch.int32

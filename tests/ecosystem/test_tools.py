@@ -101,3 +101,48 @@ def test_hub_checks_and_caches_downloads(tmp_path):
         loaded = torch.hub.load_state_dict_from_url(url, cache, check_hash=True, file_name=f"w-{digest[:8]}.pth")
         assert loaded["x"].tolist() == [1, 2]
         (tmp_path / "weights").unlink(missing_ok=True)
+
+
+def test_futures_chain_and_collect():
+    first = torch.futures.Future()
+    doubled, failed = first.then(lambda done: done.value() * 2), first.then(lambda done: 1 / 0)
+    both = torch.futures.collect_all([first, doubled])
+    assert not both.done()
+    first.set_result(3)
+    assert torch.futures.wait_all(both.value()) == [3, 6]
+    with pytest.raises(ZeroDivisionError):
+        failed.wait()
+
+
+def test_custom_op_uses_its_own_derivative_or_refuses():
+    @torch.library.custom_op("tests::scaled_sine", mutates_args=())
+    def scaled_sine(x, scale=2.0):
+        return torch.from_numpy(np.sin(x.numpy()) * scale)
+
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(inputs[0])
+        ctx.scale = inputs[1]
+
+    x = X.clone().requires_grad_()
+    with pytest.raises(RuntimeError, match="no derivative"):
+        scaled_sine(x).sum().backward()
+    torch.library.register_autograd(
+        "tests::scaled_sine",
+        lambda ctx, g: (g * ctx.scale * ctx.saved_tensors[0].cos(), None),
+        setup_context=setup_context,
+    )
+    scaled_sine(x, scale=3.0).sum().backward()
+    assert_close(x.grad, 3 * X.cos())
+
+
+def test_images_decode_from_paths_and_bytes(tmp_path):
+    from PIL import Image
+
+    path = tmp_path / "picture.png"
+    Image.new("RGBA", (3, 2), (1, 2, 3, 4)).save(path)
+    assert torch.vision.io.read_image(path)[:, 1, 2].tolist() == [1, 2, 3, 4]
+    assert torch.vision.io.decode_image(torch.frombuffer(path.read_bytes(), dtype=torch.uint8), "RGB").shape == (
+        3,
+        2,
+        3,
+    )

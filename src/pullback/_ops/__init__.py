@@ -17,6 +17,7 @@ from pullback._ops import (
     interchange,
     joining,
     mutation,
+    narrow_floats,
     printing,
     products,
     random,

@@ -15,6 +15,7 @@ from pullback._ops.batching import padded
 from pullback._ops.comparison import fill_value
 from pullback._ops.export import export, function, method
 from pullback._ops.reach import none_of
+from pullback._ops.storage import flat_block, reinterpreted
 
 
 def _copied(xp: Any, target: Array, source: Array) -> Array:
@@ -95,7 +96,7 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
         raise RuntimeError(f"as_strided: sizes {list(shape)} and strides {list(strides)} differ in length")
     root = input._base if input._base is not None and input._base.requires_grad == input.requires_grad else input
     if root is input and not (input.requires_grad or input._tangents or input._levels):
-        root = input._over(input._storage.array, ())
+        root = input._over(reinterpreted(flat_block(input), input._array.dtype), ())
     whole = Window.between(root._physical, root._physical, len(root._levels))
     if root.requires_grad and memory.repeats_elements(whole.shape, whole.strides):
         raise RuntimeError("as_strided cannot differentiate a tensor whose elements share memory; clone() it first")

@@ -13,7 +13,9 @@ empty_cache = synchronize = reset_peak_memory_stats = reset_max_memory_allocated
 init = current_device = current_stream = default_stream = mem_get_info = _absent.refusal(_REASON)
 get_device_name = get_device_capability = get_device_properties = _absent.refusal(_REASON)
 get_rng_state = set_rng_state = _absent.refusal(_REASON)
-Stream, Event, CUDAGraph = (_absent.refusing_class(name, _REASON) for name in ("Stream", "Event", "CUDAGraph"))
+Stream, StreamContext, Event, CUDAGraph, graph = (
+    _absent.refusing_class(name, _REASON) for name in ("Stream", "StreamContext", "Event", "CUDAGraph", "graph")
+)
 FloatTensor, DoubleTensor, HalfTensor, LongTensor, IntTensor, ByteTensor, BoolTensor = (
     type(f"{prefix}Tensor", (_absent.refusing_class("tensortype", _REASON),), {"is_cuda": True})
     for prefix in ("Float", "Double", "Half", "Long", "Int", "Byte", "Bool")

@@ -27,6 +27,15 @@ def register_pytree_node(cls: type, flatten_fn: Any, unflatten_fn: Any, **serial
     SUPPORTED_NODES[cls] = NodeDef(flatten_fn, unflatten_fn)
 
 
+class MappingKey(NamedTuple):
+    key: Any
+
+
+def _dict_flatten_with_keys(table: dict[Any, Any]) -> tuple[list[tuple[MappingKey, Any]], Context]:
+    """Libraries pass this when they register their own mappings."""
+    return [(MappingKey(key), value) for key, value in table.items()], list(table)
+
+
 def _register_builtins() -> None:
     for sequence in (tuple, list, collections.deque):
         register_pytree_node(sequence, lambda items: (items, None), lambda items, _, kind=sequence: kind(items))

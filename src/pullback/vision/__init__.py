@@ -7,7 +7,7 @@ import importlib
 from types import ModuleType
 
 __version__ = "0.28.0"  # the torchvision that goes with the PyTorch whose API pullback has
-__all__ = ["datasets", "models", "transforms", "utils"]
+__all__ = ["datasets", "io", "models", "transforms", "utils"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback._core import dtypes
+from pullback._ops import narrow_floats
 from pullback._ops.export import PUBLIC
 
 # Bits of the fraction, the largest exponent, and decimal digits.
@@ -31,13 +32,17 @@ class finfo(_Limits):
 
     def __init__(self, type: Any = None) -> None:
         kind = dtypes.resolve(type)
-        if kind not in _FORMATS:
+        if kind in _FORMATS:
+            fraction, exponent, digits = _FORMATS[kind]
+            largest = (2 - 2.0**-fraction) * 2.0**exponent
+            limits = 2.0**-fraction, -largest, largest, 2.0 ** (1 - exponent)
+        elif kind.name in narrow_floats.LIMITS:
+            limits, digits = narrow_floats.LIMITS[kind.name], 0
+        else:
             raise TypeError(f"torch.finfo() requires a floating point type. Use torch.iinfo to handle '{kind}'")
-        fraction, exponent, digits = _FORMATS[kind]
-        self.resolution, self.eps = 10.0**-digits, 2.0**-fraction
-        self.max = (2 - self.eps) * 2.0**exponent
-        self.min = -self.max
-        self.smallest_normal = self.tiny = 2.0 ** (1 - exponent)
+        self.resolution = 10.0**-digits
+        self.eps, self.min, self.max, self.smallest_normal = limits
+        self.tiny = self.smallest_normal
         self.bits, self.dtype = 8 * kind.itemsize, kind.name
 
 

@@ -1,0 +1,27 @@
+"""The 8-bit float types, which libraries name on import. No tensor can have one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pullback._core import dtypes
+from pullback._ops.export import PUBLIC
+
+
+class _NameOnly(dtypes.dtype):
+    __module__ = "pullback"
+
+    @property
+    def numpy(self) -> Any:
+        raise NotImplementedError(f"pullback has no 8-bit float tensors, so it cannot make one of {self}")
+
+
+# eps, min, max and the smallest normal number. These formats give up infinities or signs, so no formula fits all.
+LIMITS = {
+    "float8_e4m3fn": (2.0**-3, -448.0, 448.0, 2.0**-6),
+    "float8_e4m3fnuz": (2.0**-3, -240.0, 240.0, 2.0**-7),
+    "float8_e5m2": (2.0**-2, -57344.0, 57344.0, 2.0**-14),
+    "float8_e5m2fnuz": (2.0**-2, -57344.0, 57344.0, 2.0**-15),
+    "float8_e8m0fnu": (1.0, 2.0**-127, 2.0**127, 2.0**-127),
+}
+PUBLIC.update({name: _NameOnly(name, dtypes.FLOATING, 1) for name in LIMITS})

@@ -1,0 +1,5 @@
+"""Splitting a batch among devices. pullback has one."""
+
+from pullback import _absent
+
+scatter = scatter_kwargs = gather = _absent.refusal(_absent.no_device("cuda"))
