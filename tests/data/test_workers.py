@@ -1,4 +1,6 @@
+import functools
 import multiprocessing
+import operator
 import os
 import pickle
 import signal
@@ -83,7 +85,7 @@ def test_exception_comes_with_its_traceback_and_iteration_goes_on():
 
 def test_failures_outside_the_dataset():
     with pytest.raises(ZeroDivisionError, match="worker process 0"):
-        list(DataLoader(Troubled(), num_workers=1, worker_init_fn=lambda worker_id: 1 / worker_id))
+        list(DataLoader(Troubled(), num_workers=1, worker_init_fn=functools.partial(operator.truediv, 1)))
     with pytest.raises((AttributeError, pickle.PicklingError), match="local"):
         list(DataLoader(Troubled("unpicklable"), None, num_workers=1))
 
