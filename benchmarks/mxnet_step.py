@@ -52,7 +52,8 @@ if __name__ == "__main__":
     for (sizes, batch), optimizer in itertools.product(NETWORKS, ("SGD", "Adam")):
         problem = sizes, torch.randn(batch, sizes[0]), torch.randint(sizes[-1], (batch,)), optimizer
         steps = gluon_step(*problem), pytorch_step(*problem)
-        ours, theirs = map(statistics.median, zip(*[list(map(microseconds, steps)) for _ in range(500)]))
+        timings = zip(*[list(map(microseconds, steps)) for _ in range(1000)])
+        ours, theirs = (statistics.quantiles(each)[0] for each in timings)  # the lower quartile resists other load
         print(
             f"| {'-'.join(map(str, sizes))} | {batch} | {optimizer} | {ours:.0f} | {theirs:.0f} | {ours / theirs:.2f} |"
         )

@@ -101,6 +101,16 @@ def test_variable_reached_only_through_a_flat_operator_gets_zeros(leaf):
         assert_allclose(x.grad, [0, 0])
 
 
+def test_flat_operator_on_a_spent_graph_leaves_its_gradients(leaf):
+    x, w = leaf([1, 2]), leaf([3, 4])
+    with autograd.record():
+        first = x * x
+        second = nd.stop_gradient(first) * w
+    first.backward()
+    second.backward()
+    assert_allclose([x.grad, w.grad], [[2, 4], [1, 4]])
+
+
 def test_variables_are_freed_without_the_collector(leaf):
     gc.disable()
     try:

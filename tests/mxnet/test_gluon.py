@@ -89,6 +89,12 @@ def test_custom_initializer_and_optimizer():
     assert_allclose(trained(*dense(Halved(learning_rate=0.2)), 3), trained(*dense("sgd", learning_rate=0.1), 3), 1e-6)
 
 
+@pytest.mark.parametrize("name", ["sgd", "adam", "rmsprop"])
+def test_options_may_be_any_kind_of_number(name):
+    plain = trained(*dense(name, learning_rate=0.125, wd=1.0), 2)
+    assert_allclose(trained(*dense(name, learning_rate=np.float32(0.125), wd=np.int64(1)), 2), plain, 1e-6)
+
+
 def test_frozen_parameter_stays_and_a_failed_step_changes_nothing():
     net, trainer = dense("sgd")
     net.weight.grad_req = "null"

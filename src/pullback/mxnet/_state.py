@@ -25,6 +25,7 @@ class _Flags(threading.local):
     enclosing: Recording | None = None  # stays set while paused
     training = False
     arrivals: list[Any] | None = None  # the variables that the backward pass in progress has reached
+    freed_up_to = 0  # a backward pass may have freed the nodes up to this sequence number
     is_notifying = False
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -36,6 +37,7 @@ __all__ = [
 ]
 
 Arrays = NDArray | Sequence[NDArray]
+_edge_of = operator.attrgetter("_edge")
 _NO_GRAPH = "Cannot differentiate node because it is not in a computational graph"
 _RETAIN = (
     "\nTo differentiate several losses of one forward pass, call autograd.backward([a, b]) once, or pass "
@@ -147,8 +149,8 @@ def _roots_and_seeds(heads: list[NDArray], head_grads: Any) -> tuple[list[Tensor
     if not heads or len(given) != len(heads):
         raise MXNetError(f"got {len(heads)} heads and {len(given)} head gradients{errors.here('they are passed')}")
     roots, seeds = [], []
-    for position, (head, seed) in enumerate(zip(heads, given)):
-        root = tensor_of("a head", head)
+    for position, head in enumerate(heads):
+        root, seed = tensor_of("a head", head), given[position]
         if not root.requires_grad or head._freed_at is not None:
             raise _not_in_graph(position, head)
         if seed is not None and tensor_of("a head gradient", seed).shape != root.shape:
@@ -159,7 +161,7 @@ def _roots_and_seeds(heads: list[NDArray], head_grads: Any) -> tuple[list[Tensor
                 + "\nPass a gradient of the head's shape, or None for ones."
             )
         roots.append(root)
-        seeds.append(wrap(kernels.full(head.shape, 1, root.dtype.numpy)) if seed is None else seed._tensor)
+        seeds.append(wrap(kernels.full(root._array.shape, 1, root._array.dtype)) if seed is None else seed._tensor)
     if gradient_listeners:
         note_reads(given)
     return roots, seeds
@@ -180,8 +182,8 @@ def _free(heads: list[NDArray]) -> None:
     """The engine frees saved values alone. In MXNet a head is spent even if its graph saved none."""
     site = user_site()
     for head in heads:
-        if head._variable is None:
-            head._freed_at = site
+        if (node := head._tensor.grad_fn) is not None:
+            head._freed_at, flags.freed_up_to = site, max(flags.freed_up_to, node._sequence_nr())
 
 
 def _fill_buffers(arrivals: list[tuple[Variable | None, Tensor]], recording: Recording | None) -> None:
@@ -207,13 +209,16 @@ def backward(heads: Arrays, head_grads: Any = None, retain_graph: bool = False, 
 
     Every operator is differentiated in the mode that it ran in, whatever `train_mode` says.
     """
-    heads = _listed(heads)
+    _backward(_listed(heads), head_grads, bool(retain_graph))
+
+
+def _backward(heads: list[NDArray], head_grads: Any, retain_graph: bool) -> None:
     roots, seeds = _roots_and_seeds(heads, head_grads)
-    edges: list[Any] = [root._edge for root in roots]
+    edges = list(map(_edge_of, roots))
     arrivals: list[Any] = []
     outer, flags.arrivals = flags.arrivals, arrivals
     try:
-        gradients._run(Request(roots, None, edges, seeds, None, bool(retain_graph), False, True))
+        gradients._run(Request(roots, None, edges, seeds, None, retain_graph, False, True))
     except RuntimeError as error:
         raise _translated(error) from error.__cause__
     finally:
@@ -224,7 +229,7 @@ def backward(heads: Arrays, head_grads: Any = None, retain_graph: bool = False, 
 
 
 def _backward_method(self: NDArray, out_grad: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:
-    backward(self, out_grad, retain_graph)
+    _backward([self], out_grad, bool(retain_graph))
 
 
 NDArray.backward = _backward_method  # type: ignore[attr-defined]

@@ -88,7 +88,7 @@ EXPRESSIONS = [
     layer(rnn.LSTMCell(4), a, [p, a]); layer(rnn.RNNCell(4, 'relu'), a, [p]); unrolled(rnn.LSTMCell(2), t)
     unrolled(rnn.GRUCell(2), t, merge_outputs=True, valid_length=nd.array([2, 3]))
     unrolled(rnn.ResidualCell(rnn.GRUCell(4)), t, merge_outputs=False); unrolled(rnn.RNNCell(2), list(t.swapaxes(0, 1)))
-    unrolled(rnn.BidirectionalCell(rnn.LSTMCell(2), rnn.GRUCell(2)), t, merge_outputs=True, valid_length=nd.array([2, 3]))
+    unrolled(rnn.BidirectionalCell(rnn.LSTMCell(2), rnn.GRUCell(2)), t, merge_outputs=True, valid_length=rows[::2] + 1)
     unrolled(stacked(rnn.LSTMCell(2), rnn.DropoutCell(0), rnn.GRUCell(3)), t)
     unrolled(rnn.GRUCell(2), t, valid_length=nd.array([2, 3])); unrolled(rnn.ResidualCell(rnn.GRUCell(4)), t)
     unrolled(rnn.BidirectionalCell(rnn.RNNCell(2), rnn.GRUCell(2)), t)

@@ -179,7 +179,7 @@ def _surprise_by_product(scores: Tensor, label: Tensor) -> Tensor | None:
         return None
     rows = _minus_identity(values.shape[1], values.dtype).take(labels.astype(np.intp), 0, None, "clip")
     loss = summed(scores * wrap(rows), (1,), False)
-    return loss if math.isfinite(np.vdot(loss._array, labels)) else None
+    return loss if math.isfinite(loss._array.dot(labels)) else None
 
 
 class SoftmaxCrossEntropyLoss(_Elementwise):

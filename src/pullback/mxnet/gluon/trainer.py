@@ -78,7 +78,7 @@ class Trainer:
                 if parameter._grad_req == "null" or (ignore_stale_grad and parameter._deferred_init):
                     continue
                 weight = parameter.data()
-            if (variable := weight._variable) is None or parameter._grad_req == "null":
+            if (variable := weight._variable) is None:
                 continue
             if variable.is_fresh:
                 if index not in states:

@@ -11,16 +11,22 @@ from typing import Any
 from pullback._core import Node, Tensor, thread_state, user_site
 from pullback._core.native import ZERO
 from pullback._ops.export import constant
+from pullback.mxnet._state import flags
 
 
 class BlockedBackward(Node):
     """Passes the gradient along its first edge, and nothing along the others."""
 
     def _backward(self, gradients: tuple[Tensor | None, ...], needs: tuple[bool, ...]) -> list[Any]:
-        return [gradients[0], *[ZERO] * (len(needs) - 1)]
+        # Zeros sent into a graph that an earlier pass has spent would wipe the gradients that it gave.
+        return [gradients[0], *[None if _may_be_spent(node) else ZERO for node, _ in self._edges[1:]]]
 
     def _release(self) -> bool:
         return False
+
+
+def _may_be_spent(node: Any) -> bool:
+    return bool(node._edges) and node._sequence_nr() <= flags.freed_up_to
 
 
 def flat_in(result: Tensor, *inputs: Any) -> Tensor:

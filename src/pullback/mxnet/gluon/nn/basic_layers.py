@@ -123,7 +123,9 @@ class Dense(Affine):
         weight: Any = self.weight._data
         bias: Any = self.bias
         result = linear(
-            flatten(x) if self._flatten else x, weight._tensor, None if bias is None else bias._data._tensor
+            flatten(x) if self._flatten and x.ndim != 2 else x,
+            weight._tensor,
+            None if bias is None else bias._data._tensor,
         )
         return result if self.act is None else self.act._on_tensor(result)
 
