@@ -81,6 +81,36 @@ PROGRAMS = {
                 h = net[0](x)
             train(net[2](h).sum(), opt)
     """,
+    "a layer frozen by clearing its gradient": """
+        for _ in range(3):
+            opt.zero_grad()
+            net(x).sum().backward()
+            net[0].weight.grad = None
+            opt.step()
+    """,
+    "first-order MAML on copies": """
+        for _ in range(3):
+            for p in net.parameters():
+                p.grad = torch.zeros_like(p)
+            for task in range(3):
+                fast = copy.deepcopy(net)
+                for _ in range(2):
+                    train(fast(x).sum(), torch.optim.SGD(fast.parameters(), lr=0.1))
+                fast(y).sum().backward()
+                for p, q in zip(net.parameters(), fast.parameters()):
+                    p.grad += q.grad
+            opt.step()
+    """,
+    "a few outputs kept, and numbers collected": """
+        def score(out):
+            return out.mean().item()
+        scores = []
+        for i in range(6):
+            out = net(x)
+            first = out if i == 0 else first
+            scores.append(score(out))
+            train(out.sum())
+    """,
     "heads in turn": """
         for i in range(4):
             train(net[2 * (i % 2)](x).sum())
@@ -255,5 +285,5 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_no_problem_is_reported(watched, name):
     report = watched(PROGRAMS[name])
-    expected = {"gradient-as-constant"} if name.startswith(("first-order", "adversarial")) else set()
+    expected = {"gradient-as-constant"} if name.startswith(("first-order MAML, ",  "adversarial")) else set()
     assert {finding.kind for finding in report.findings} == expected, report

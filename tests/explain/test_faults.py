@@ -81,7 +81,9 @@ for words, cut in {
     ".tolist()": "torch.tensor(h.tolist())",
     ".item()": "x * (2 * h.mean().item())",
     "torch.tensor()": "torch.tensor(h)",
-    "argmax": "F.one_hot(h.argmax(1), 4).float()",
+    "cast to integers": "h.long().float()",
+    "Parameter()": "nn.Parameter(h)",
+    "argmax":  "F.one_hot(h.argmax(1), 4).float()",
     "round": "h.round()",
     "gt": "(h > 0).float()",
     "detach": "h.detach().clone().requires_grad_()",
@@ -203,6 +205,13 @@ train((weights * harmless).sum())
 fault("NaN in the data", "non-finite", "came in with the data", """
 data = torch.from_numpy(np.array([[1, 2, np.nan, 4]], np.float32))  # <-
 train(net(data«¦.nan_to_num()»).sum())
+""")
+fault("overflow in a step", "non-finite", "the step of net.", """
+opt.param_groups[0]["lr"] = «1e38¦1e-3»
+for _ in range(2):
+    opt.zero_grad()
+    (100 * net(x)).sum().backward()
+    opt.step()  # <-
 """)
 fault("stopped before backward", "non-finite", "sqrt", """
 for shift in (10, «-10¦10»):

@@ -48,6 +48,7 @@ class _File:
         self.nodes = list(ast.walk(self.tree))
         self.by_span = {_span(node): node for node in self.nodes if isinstance(node, (ast.expr, ast.AugAssign))}
         self.functions = [node for node in self.nodes if isinstance(node, _FUNCTIONS)]
+        self.function_names = {function.name for function in self.functions}
         self.function_of: dict[ast.AST, Any] = {self.tree: None}
         self.local_names: set[Variable] = set()
         declared_outside: set[Variable] = set()
@@ -164,6 +165,8 @@ class _Taint:
                 return False
             if ("()" if isinstance(node, ast.Call) else ".", _last_name(node)) in self.variables:
                 return True
+            if isinstance(node, ast.Call) and _last_name(node) in file.function_names:
+                return False  # what its arguments do is followed inside it
         parts = [node.body, node.orelse] if isinstance(node, ast.IfExp) else ast.iter_child_nodes(node)
         return any(self.shows_in(part, file) for part in parts)
 

@@ -80,7 +80,7 @@ class _Op(NamedTuple):
 def _foldings(depth: int) -> Iterator[Callable[[_Op], Hashable]]:
     """Ever coarser ways to tell which ops share a box."""
     yield lambda op: op.node
-    yield lambda op: (op.place, op.node._site and op.node._site.offset, op.name, op.module)
+    yield lambda op: (op.place, op.node._site and op.node._site.offset, op.module)
     yield lambda op: (op.place, op.module)
     yield lambda op: op.module or op.place
     for kept in range(depth - 1, 0, -1):
@@ -99,7 +99,7 @@ def _fold(ops: list[_Op], max_boxes: int) -> list[list[_Op]]:
 
 
 def _shape(node: Node) -> str:
-    return str(next((list(output[0]) for output in node._outputs if output), ""))
+    return str(next((list(output[0]) or "scalar" for output in node._outputs if output), ""))
 
 
 def _box(key: str, lines: list[str], fill: str, style: str = "rounded") -> str:
@@ -110,7 +110,7 @@ def _box(key: str, lines: list[str], fill: str, style: str = "rounded") -> str:
     return f'  {key} [label=<{label}>, fillcolor="{fill}", style="filled,{style}"];'
 
 
-def _op_box(key: str, ops: list[_Op]) -> str:
+def _op_box(key: str, ops: list[_Op], quoted: set[Place]) -> str:
     counts = Counter(op.name for op in ops)
     title = listing(
         [name if count == 1 else f"{name} \N{MULTIPLICATION SIGN}{count}" for name, count in counts.items()]
@@ -133,7 +133,10 @@ def _op_box(key: str, ops: list[_Op]) -> str:
     freed = next((f"freed by line {op.node._freed_at.line}" for op in ops if op.node._freed_at), "")
     is_second_order = ops[0].node._made_by_backward
     lines = [title, module, f"{_shape(ops[-1].node)}  {'backward of ' * is_second_order}{where}"]
-    lines += [places[0].source if len(places) == 1 and not is_second_order else "", saved, freed]
+    if len(places) == 1 and not is_second_order and places[0] not in quoted:
+        quoted.add(places[0])
+        lines.append(places[0].source)
+    lines += [saved, freed]
     return _box(key, lines, _SECOND_ORDER if is_second_order else _OP, "rounded,dashed" if is_freed else "rounded")
 
 
@@ -149,7 +152,8 @@ def sketch(outputs: list[tuple[str, Node]], known: names.Names, max_boxes: int =
         )
     boxes = _fold(ops, max_boxes)
     box_of = {op.node: f"op{index}" for index, box in enumerate(boxes) for op in box}
-    lines = [_op_box(f"op{index}", box) for index, box in enumerate(boxes)]
+    quoted: set[Place] = set()  # a line's text stands in its first box alone
+    lines = [_op_box(f"op{index}", box, quoted) for index, box in enumerate(boxes)]
 
     # In a folded picture, the leaves that the same box uses first share a box too.
     groups: dict[Hashable, list[AccumulateGrad]] = {}

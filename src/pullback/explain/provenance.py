@@ -118,7 +118,8 @@ class Provenance:
             elif self._outside and isinstance(arg, float):
                 trail = joined(trail, self._returning(user_site(), arg))
         if lost:
-            site, cause = user_site(), f"{name}(), which has no derivative"
+            site = user_site()
+            cause = "a cast to integers" if name == "to_copy" else f"{name}(), which has no derivative"
             if not thread_state().recording:
                 cause = "no_grad"
                 if (site.file, site.line) not in self.switches:
@@ -147,6 +148,8 @@ class Provenance:
 
     def detached(self, tensor: Tensor, result: Tensor, cause: str) -> None:
         trail, lost, is_current = self._leaving(tensor)
+        if lost and entry_point().endswith("__deepcopy__"):
+            return  # a copy of a model is a model of its own
         if lost or cause == ".data":
             memory = tensor._storage.serial if cause == ".data" else 0
             source = Source(cause, user_site(), now(), lost, is_current, cause == "torch.tensor()", None, memory)

@@ -76,6 +76,7 @@ class Record:
         self.has_failed = False
         self._paths: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
         self._path_names: dict[int, str] = {}
+        self._parents: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()  # by a child's id
         self._by_hand: tuple[Pass | None, Step] | None = None
         self._last_op = ""
         self._to: dict[str, list[Callable[..., None]]] = {name: [] for name in vars(Listener) if name[0] != "_"}
@@ -93,7 +94,9 @@ class Record:
         """Give the leaves the names that the user's global variables have for them."""
         found = names.in_scope(with_locals=False)
         for leaf in self.leaves:
-            leaf.name = found.get(id(leaf.tensor()), leaf.name)
+            name = found.get(id(leaf.tensor()))
+            if name and (leaf.name is None or ("." in name and not name.endswith("]"))):  # a model's name is best
+                leaf.name = name
 
     # ---- The forward pass ----
 
@@ -147,11 +150,22 @@ class Record:
     def enter_module(self, module: Module) -> None:
         calls = self.thread.modules
         if self._paths.get(id(module)) is not module:
-            self._name_modules(module, f"{calls[-1].path}.{type(module).__name__}" if calls else "")
+            root = self._root_of(module)
+            self._name_modules(root, f"{calls[-1].path}.{type(root).__name__}" if calls else "")
         statistics = tuple([id(each) for name, each in module._buffers.items() if name.startswith("running_")])
         visit, site = (calls[0].visit, calls[0].site) if calls else (now(), user_site())
         calls.append(ModuleCall(self._path_names[id(module)], visit, site, id(module), statistics))
         self.thread.last_instruction = None
+
+    def _root_of(self, module: Module) -> Module:
+        """A container such as ModuleDict is never called, but gives its children their names."""
+        climbed = {id(module)}
+        while (parent := self._parents.pop(id(module), None)) is not None and id(parent) not in climbed:
+            if not any(module is each for each in parent._modules.values()):
+                break
+            module = parent
+            climbed.add(id(module))
+        return module
 
     def _name_modules(self, root: Module, path: str) -> None:
         if len(self._path_names) > 2 * len(self._paths) + 64:
@@ -176,6 +190,8 @@ class Record:
         """A module is about to get a parameter or a child."""
         old = module._parameters.get(name, module._modules.get(name))
         new = [tensor for _, tensor in names.given({name: value})]
+        if isinstance(value, Module):
+            self._parents[id(value)] = module
         if isinstance(value, Tensor) and (leaf := self.leaves.of(value)).made_at is None:
             leaf.made_at, leaf.name = caller(), leaf.name or f"{type(module).__name__}.{name}"
         for _, tensor in names.given({name: old}):

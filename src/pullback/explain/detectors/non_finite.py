@@ -15,8 +15,8 @@ from pullback._core.observer import Request
 from pullback.explain import arrays, graphs
 from pullback.explain.detectors.base import Detector
 from pullback.explain.findings import Finding
-from pullback.explain.leaves import Leaf
-from pullback.explain.places import Place, at, caller
+from pullback.explain.leaves import Leaf, Step
+from pullback.explain.places import Place, at, caller, entry_point
 from pullback.explain.record import Record
 from pullback.explain.text import number
 from pullback.explain.trail import Note, Pass
@@ -28,7 +28,7 @@ class _Origin(NamedTuple):
     op: str | None  # None for a value that no op computed: data, or a mask
     place: Place
     is_nan: bool
-    is_backward: bool = False
+    is_backward: bool | None = False  # None for a step
     inputs: str = ""
     earlier: _Origin | None = None  # the infinity from which the op made a NaN
 
@@ -78,6 +78,7 @@ class NonFinite(Detector):
         self.origins: dict[int, _Origin] = {}  # by the serial of a storage
         self.arriving: dict[int, _Origin] = {}  # by the sequence number of a node that backward has yet to reach
         self.loss_lines: set[Place] = set()
+        self.last_step: Step | None = None
         self.inspected: tuple[Place, Finding] | None = None
 
     def _remember(self, tensor: Tensor, origin: _Origin) -> None:
@@ -89,7 +90,15 @@ class NonFinite(Detector):
     def _origin(self, tensor: Tensor) -> _Origin:
         known = self.origins.get(tensor._storage.serial)
         is_nan = _has_nan(tensor)
-        return known if known and known.is_nan >= is_nan else _Origin(None, at(user_site()), is_nan)
+        if known and known.is_nan >= is_nan:
+            return known
+        leaf = self.record.leaves.shown_by(tensor)
+        if leaf is not None and leaf.was_stepped and self.last_step is not None:
+            return _Origin(f"the step of {leaf}", self.last_step.place, is_nan, None)
+        return _Origin(None, at(user_site()), is_nan)
+
+    def used(self, step: Step, leaf: Leaf) -> None:
+        self.last_step = step
 
     # ---- Forward ----
 
@@ -112,6 +121,8 @@ class NonFinite(Detector):
             names = PRIMITIVES[name].names if name in PRIMITIVES else [f"argument {i}" for i in range(len(args))]
             operands = zip(names, [each._physical if isinstance(each, Tensor) else each for each in args])
             inputs = _inputs(name, operands, spoiled[0]._physical)
+            function = entry_point()
+            name += f" (in {function})" * bool(function and name not in function and function[0].islower())
             origin = _Origin(name, place, is_nan, thread_state().backward_depth > 0, inputs, earlier)
         for each in spoiled:
             self._remember(each, origin)
@@ -203,10 +214,8 @@ def _describe(origin: _Origin, what: str, place: Place) -> Finding:
             places.append(at(each.place, f"{each.value} is first seen here"))
         else:
             maker = f"the derivative of {each.op}" if each.is_backward else each.op
-            direction = "backward" if each.is_backward else "forward"
-            sentences.append(
-                f"{maker} made {each.value} in the {direction} pass" + f", from {each.inputs}" * bool(each.inputs)
-            )
+            when = {True: " in the backward pass", False: " in the forward pass", None: ""}[each.is_backward]
+            sentences.append(f"{maker} made {each.value}{when}" + f", from {each.inputs}" * bool(each.inputs))
             places.append(at(each.place, f"{maker} makes {each.value}"))
     first = next((each for each in chain if each.op), None)
     if first is None:

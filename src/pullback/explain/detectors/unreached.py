@@ -100,11 +100,11 @@ class Unreached(Detector):
 
     def stepped(self, step: Step, leaves: list[Leaf]) -> None:
         self.stepping(step, leaves)
-        for leaf in leaves:
-            if leaf not in self.fed or (leaf.replaced_at is not None and not leaf.shares):
-                self._wait(leaf, step.place)
+        starved = [leaf for leaf in leaves if leaf not in self.fed or (leaf.replaced_at and not leaf.shares)]
+        for leaf in starved:
+            self._wait(leaf, step.place, len(starved) < len(leaves))
 
-    def _wait(self, leaf: Leaf, place: Place) -> None:
+    def _wait(self, leaf: Leaf, place: Place, others_learn: bool) -> None:
         if leaf not in self.waiting:
             if len(self.waiting) >= _MOST_WAITING:
                 return
@@ -115,7 +115,7 @@ class Unreached(Detector):
         wait.count += 1
         if wait.count & (wait.count - 1) == 0 or wait.count < 8:  # the evidence rarely changes
             wait.was_replaced = leaf.replaced_at is not None
-            wait.reason = self._replacement(leaf) if wait.was_replaced else self._reason(leaf)
+            wait.reason = self._replacement(leaf) if wait.was_replaced else self._reason(leaf, others_learn)
 
     def grad_read(self, owner: Tensor) -> None:
         """A hand-written update skips a parameter without `.grad`, or fails on it."""
@@ -146,18 +146,21 @@ class Unreached(Detector):
 
     def _cut(self, leaf: Leaf) -> _Reason | None:
         provenance, flat = self.record.provenance, self.flat.get(leaf)
-        cuts = [flat] if flat else cuts_of(leaf, self.in_latest, self.in_losses, provenance.escapes)
-        if not cuts:
+        followed = [flat] if flat else cuts_of(leaf, self.in_latest, self.in_losses)
+        if not (cuts := followed or cuts_of(leaf, provenance.escapes)):
             return None
+        how = "the graph is cut by" if followed else "what is computed from it is used only through"
         return _Reason(
-            f"the graph is cut by {cuts[0].cause}",
+            f"{how} {cuts[0].cause}",
             "compute the loss from the tensor itself, in differentiable ops and with grad enabled. To freeze a "
             "parameter on purpose, set requires_grad=False or leave it out of the optimizer.",
             tuple(cut_places(cuts, provenance)),
         )
 
-    def _reason(self, leaf: Leaf) -> _Reason:
+    def _reason(self, leaf: Leaf, others_learn: bool) -> _Reason | None:
         if leaf.last_pass is not None and self.flat.get(leaf) is None:
+            if others_learn :
+                return self._cut(leaf)  # clearing some of the gradients is a way to freeze their layers
             return _Reason(
                 "its gradient is cleared between backward() and the step",
                 "call zero_grad() before backward(), or after the step. If another loss is meant to train it, look "
