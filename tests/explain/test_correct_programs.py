@@ -59,6 +59,16 @@ PROGRAMS = {
         for _ in range(5):
             print(lstm(model(x))[0].mean().item())
     """,
+    "a recurrent loss, evaluated before training": """
+        def unrolled():
+            h, loss = x, 0
+            for _ in range(12):
+                h = net(h)
+                loss = loss + F.mse_loss(h, y)
+            return loss
+        print(unrolled().item())
+        train(unrolled())
+    """,
     "layers in a loop, evaluated": """
         layers = [nn.Linear(4, 4) for _ in range(6)]
         for _ in range(4):
@@ -285,5 +295,5 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_no_problem_is_reported(watched, name):
     report = watched(PROGRAMS[name])
-    expected = {"gradient-as-constant"} if name.startswith(("first-order MAML, ",  "adversarial")) else set()
+    expected = {"gradient-as-constant"} if name.startswith(("first-order MAML, ", "adversarial")) else set()
     assert {finding.kind for finding in report.findings} == expected, report

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import atexit
+import contextlib
 import json
 import os
 import signal
@@ -68,7 +69,7 @@ def _write_files(watch: Watch, options: argparse.Namespace, program: Program) ->
 
 def _show(lines: list[str], process: int) -> None:
     if os.getpid() == process:
-        if not sys.stdout.closed:
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # the program may have closed it
             sys.stdout.flush()
         print("", *lines, sep="\n", file=sys.__stderr__, flush=True)
 

@@ -73,14 +73,32 @@ class _Op(NamedTuple):
     node: Node
     name: str
     place: Place
-    module: str  # its path, with * for indices; empty outside modules, and where no watch saw the forward pass
+    path: str  # of its module; empty outside modules, and where no watch saw the forward pass
+    module: str  # the path, with * for indices
+    stretch: tuple[str, str]  # the module's class, and the child module that ran last before the op
     bytes: int
+
+
+def _ops(nodes: list[Node]) -> list[_Op]:
+    """The nodes, oldest first, with what folding needs."""
+    ops: list[_Op] = []
+    for node, count in reversed(list(zip(nodes, graphs.weigh(nodes)))):
+        call = node._trail and node._trail.call
+        path, kind, after = (call.path, call.kind, "") if call else ("", "", "")
+        if call and ops and ops[-1].path == path:
+            after = ops[-1].stretch[1]
+        elif call and ops and ops[-1].path.startswith(f"{path}."):
+            after = ops[-1].module
+        ops.append(
+            _Op(node, graphs.op_name(node), at(node._site), path, names.without_indices(path), (kind, after), count)
+        )
+    return ops
 
 
 def _foldings(depth: int) -> Iterator[Callable[[_Op], Hashable]]:
     """Ever coarser ways to tell which ops share a box."""
     yield lambda op: op.node
-    yield lambda op: (op.place, op.node._site and op.node._site.offset, op.module)
+    yield lambda op: (op.place, op.node._site and op.node._site.offset, op.module, op.stretch)
     yield lambda op: (op.place, op.module)
     yield lambda op: op.module or op.place
     for kept in range(depth - 1, 0, -1):
@@ -115,8 +133,9 @@ def _op_box(key: str, ops: list[_Op], quoted: set[Place]) -> str:
     title = listing(
         [name if count == 1 else f"{name} \N{MULTIPLICATION SIGN}{count}" for name, count in counts.items()]
     )
-    levels = zip(*[op.module.split(".") for op in ops])
-    module = ".".join(parts[0] for parts in itertools.takewhile(lambda parts: len(set(parts)) == 1, levels))
+    levels = [set(parts) for parts in zip(*{tuple(op.path.split(".")) for op in ops})]
+    shared = itertools.takewhile(lambda parts: len(parts) == 1 or all(map(str.isdigit, parts)), levels)
+    module = ".".join(min(parts) if len(parts) == 1 else "*" for parts in shared)
     places = list(dict.fromkeys(op.place for op in ops))
     where = listing([f"{os.path.basename(place.file)}:{place.line}" for place in places], 2)
     held, is_freed = sum(op.bytes for op in ops), any(op.node._freed_at for op in ops)
@@ -142,14 +161,7 @@ def _op_box(key: str, ops: list[_Op], quoted: set[Place]) -> str:
 
 def sketch(outputs: list[tuple[str, Node]], known: names.Names, max_boxes: int = 40) -> Picture:
     nodes = list(graphs.walk(node for _, node in outputs))
-    inner = [node for node in nodes if not isinstance(node, AccumulateGrad)]
-    ops = []
-    for node, count in reversed(list(zip(inner, graphs.weigh(inner)))):
-        path = node._trail.call.path if node._trail and node._trail.call else ""
-        is_folded = len(inner) > max_boxes
-        ops.append(
-            _Op(node, graphs.op_name(node), at(node._site), names.without_indices(path) if is_folded else path, count)
-        )
+    ops = _ops([node for node in nodes if not isinstance(node, AccumulateGrad)])
     boxes = _fold(ops, max_boxes)
     box_of = {op.node: f"op{index}" for index, box in enumerate(boxes) for op in box}
     quoted: set[Place] = set()  # a line's text stands in its first box alone

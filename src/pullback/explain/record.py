@@ -154,7 +154,9 @@ class Record:
             self._name_modules(root, f"{calls[-1].path}.{type(root).__name__}" if calls else "")
         statistics = tuple([id(each) for name, each in module._buffers.items() if name.startswith("running_")])
         visit, site = (calls[0].visit, calls[0].site) if calls else (now(), user_site())
-        calls.append(ModuleCall(self._path_names[id(module)], visit, site, id(module), statistics))
+        calls.append(
+            ModuleCall(self._path_names[id(module)], type(module).__name__, visit, site, id(module), statistics)
+        )
         self.thread.last_instruction = None
 
     def _root_of(self, module: Module) -> Module:
@@ -194,9 +196,10 @@ class Record:
             self._parents[id(value)] = module
         if isinstance(value, Tensor) and (leaf := self.leaves.of(value)).made_at is None:
             leaf.made_at, leaf.name = caller(), leaf.name or f"{type(module).__name__}.{name}"
-        for _, tensor in names.given({name: old}):
+        for path, tensor in names.given({name: old}):
             if not any(tensor is each for each in new):
                 leaf = self.leaves.of(tensor)
+                leaf.name = f"the old {type(module).__name__}.{path}"
                 leaf.replaced_at, leaf.successors = caller(), [weakref.ref(each) for each in new]
 
     # ---- The backward pass ----

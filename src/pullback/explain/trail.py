@@ -52,6 +52,7 @@ class Term(NamedTuple):
 @dataclass(eq=False, slots=True)
 class ModuleCall:
     path: str
+    kind: str
     visit: int
     site: Site  # of the outermost call
     module_id: int

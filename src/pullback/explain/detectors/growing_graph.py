@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -110,19 +111,20 @@ class GrowingGraph(Detector):
     def _chain(self, head: Node, note: Note) -> _Suspect | None:
         """Whether the op's result is computed from its own results of earlier iterations."""
         provenance = self.record.provenance
-        oldest = min(each._sequence_nr() for each in note.line.nodes.items())
+        alive = note.line.nodes.items()
+        oldest = min(each._sequence_nr() for each in alive)
         walked, links = [], []
-        ends: dict[int, tuple[int, int]] = {}  # for each lap, where it starts in those lists
+        ends: dict[int, int] = {}  # for each lap, its newest link in `walked`
         for node in itertools.islice(graphs.walk([head]), _LONGEST_WALK):
             if node._sequence_nr() < oldest or len(ends) >= _LAPS_EXAMINED:
                 break
             walked.append(node)
             if (other := provenance.note(node)).line is note.line and self._is_earlier_lap(other, note):
                 links.append(other)
-                ends.setdefault(other.visit, (len(walked) - 1, len(links) - 1))
+                ends.setdefault(other.visit, len(walked) - 1)
         if len(ends) < (2 if links[-1].time < self.record.last_step_time else 3):
             return None
-        (end, link_count), laps = list(ends.values())[-1], len(ends) - 1
+        end, laps = list(ends.values())[-1], len(ends) - 1
         lap = [node for node in walked[:end] if not isinstance(node, AccumulateGrad)]
         carriers = {walked[end]}
         for node in reversed(lap):
@@ -140,7 +142,7 @@ class GrowingGraph(Detector):
             weakref.ref(head),
             spans_passes,
             True,
-            max(1, link_count // laps),
+            max(Counter(provenance.note(node).visit for node in alive).values()),
             len(lap) / laps,
             _bytes(lap) / laps,
             frozenset(provenance.note(node).line for node in carriers) - {None},
@@ -178,17 +180,18 @@ class GrowingGraph(Detector):
             places, witnesses, weakref.ref(head), spans_passes, False, per_lap, len(lap) / 2, _bytes(lap) / 2
         )
 
-    def _guilty(self, pile: _Pile) -> list[_Suspect]:
+    def _is_guilty(self, suspect: _Suspect, line: _Line) -> bool:
+        if suspect.is_cleared or suspect.laps * suspect.per_lap <= 2 * line.usual:
+            return False  # the latter: an evaluation, before training, of a model that has a loop
         # A program that was cut short may have been about to call backward.
-        return [
-            each
-            for each in pile.suspects
-            if not each.is_cleared and not (self.record.has_failed and not each.spans_passes and each.head())
-        ]
+        return suspect.spans_passes or not (self.record.has_failed and suspect.head())
 
     def findings(self) -> Iterable[Finding]:
-        piles = [pile for line in self.lines.values() for pile in (line.nodes, line.results)]
-        suspects = [max(found, key=lambda each: each.laps) for pile in piles if (found := self._guilty(pile))]
+        suspects = []
+        for line in list(self.lines.values()):
+            for pile in (line.nodes, line.results):
+                if guilty := [each for each in pile.suspects if self._is_guilty(each, line)]:
+                    suspects.append(max(guilty, key=lambda each: each.laps))
         groups: list[list[_Suspect]] = []
         for suspect in suspects:
             for group in groups:

@@ -159,7 +159,7 @@ class Unreached(Detector):
 
     def _reason(self, leaf: Leaf, others_learn: bool) -> _Reason | None:
         if leaf.last_pass is not None and self.flat.get(leaf) is None:
-            if others_learn :
+            if others_learn:
                 return self._cut(leaf)  # clearing some of the gradients is a way to freeze their layers
             return _Reason(
                 "its gradient is cleared between backward() and the step",
@@ -199,10 +199,11 @@ class Unreached(Detector):
             yield Finding(
                 "replaced-layer" if wait.was_replaced else "unreached-parameter",
                 "problem",
-                f"No gradient reaches {listing(str(leaf) for leaf, _, _ in group)} at any step: {reason.summary}.",
+                f"The loss never reaches {listing(str(leaf) for leaf, _, _ in group)}, which the step should train: "
+                f"{reason.summary}.",
                 "The new layer gets gradients and is never updated."
                 if wait.was_replaced
-                else "What the step should train learns nothing from the loss.",
+                else "With no gradient, nothing is learned there.",
                 reason.fix,
                 [*places, at(wait.step, "stepped here")],
                 max(wait.count for _, wait, _ in group),
