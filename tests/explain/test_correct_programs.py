@@ -185,6 +185,29 @@ PROGRAMS = {
             closure()
             sharp.step(closure)
     """,
+    "an adversarial gradient added to the clean one": """
+        weight = net[0].weight
+        for _ in range(3):
+            net(x).sum().backward()
+            backup = weight.data.clone()
+            weight.data.add_(0.1 * weight.grad / weight.grad.norm())
+            net(x).sum().backward()
+            weight.data = backup
+            opt.step()
+            opt.zero_grad()
+    """,
+    "steps that only drive a scheduler": """
+        schedule = torch.optim.lr_scheduler.StepLR(opt, 2)
+        for _ in range(3):
+            opt.step()
+            schedule.step()
+    """,
+    "lazy layers": """
+        lazy = nn.LazyLinear(2)
+        opt = torch.optim.Adam(lazy.parameters())
+        for _ in range(3):
+            train(lazy(x).sum(), opt)
+    """,
     "line search": """
         opt = torch.optim.LBFGS(net.parameters(), max_iter=4, line_search_fn="strong_wolfe")
         def closure():

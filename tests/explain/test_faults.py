@@ -136,6 +136,12 @@ for _ in range(2):
     net(x).sum().backward()
     «opt.zero_grad(); opt.step()¦opt.step(); opt.zero_grad()»  # <-
 """)
+fault("no backward", "unreached-parameter", "no backward pass", """
+for _ in range(2):
+    opt.zero_grad()
+    net(x).sum()«¦.backward()»
+    opt.step()  # <-
+""")
 fault("optimizer of another model", "unreached-parameter", "not computed from", """
 model = «copy.deepcopy(net)¦net»
 for _ in range(2):

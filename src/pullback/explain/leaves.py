@@ -47,7 +47,7 @@ class Leftover(NamedTuple):
 
 class Leaf:
     def __init__(self, tensor: Tensor, reference: weakref.ref[Tensor]) -> None:
-        self.tensor, self.shape, self.born = reference, list(tensor.shape), now()
+        self.tensor, self.shape, self.born = reference, list(tensor._physical.shape), now()
         self.bit = 0
         self.name: str | None = None
         self.made_at: Place | None = None

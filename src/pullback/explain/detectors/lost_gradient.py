@@ -32,7 +32,7 @@ class LostGradient(Detector):
             state.gradient_listeners.append(self._on_buffer)
 
     def close(self) -> None:
-        if self.listeners is not None:
+        if self.listeners is not None and self._on_buffer in self.listeners:
             self.listeners.remove(self._on_buffer)
 
     def _on_buffer(self, event: GradientEvent) -> None:

@@ -30,7 +30,9 @@ class StaleGradient(Detector):
 
     def used(self, step: Step, leaf: Leaf) -> None:
         if leaf.leftover is not None and leaf.used_by is None and leaf.last_pass is not None:
-            self._note(step, leaf, leaf.leftover, leaf.last_pass.place)
+            # A move by hand before an optimizer's step is a perturbation, whose gradient is meant to be added.
+            if leaf.leftover.used_by.optimizer or not step.optimizer:
+                self._note(step, leaf, leaf.leftover, leaf.last_pass.place)
         # Two optimizers may share one gradient, and a hand-written update may take several writes.
         elif step.optimizer and leaf.used_by and leaf.used_by is not step and leaf.used_by.optimizer == step.optimizer:
             self.repeating[leaf] = leaf.used_by

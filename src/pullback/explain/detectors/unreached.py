@@ -168,6 +168,8 @@ class Unreached(Detector):
                 (at(leaf.cleared_at, "cleared here"), *(cut.places if (cut := self._cut(leaf)) else ())),
             )
         if self.loss_at is None:
+            if not leaf.bit:
+                return None  # nothing was computed from it either: the steps only drive a scheduler
             return _Reason("no backward pass ran before the step", "call loss.backward() before the step.", ())
         return self._cut(leaf) or _Reason(
             "the loss is not computed from it",
