@@ -31,8 +31,23 @@ PyObject* lstm_cell_backward(const Call& call) {
     return tuple_of(dgates, dc);
 }
 
+template <class T>
+PyObject* lstm_cell_double_backward(const Call& call) {
+    call.expect(6);
+    const Array c = call.contiguous<T>(5), gates = read_gates<T>(call, 4, c), ugates = read_gates<T>(call, 0, c);
+    const Array uc = call.contiguous<T>(1, c.shape());
+    const Array gh = call.contiguous<T>(2, c.shape()), gc = call.contiguous<T>(3, c.shape());
+    const Array dgh = c.like(c.type()), dgc = c.like(c.type()), dgates = gates.like(c.type()), dc = c.like(c.type());
+    execute(LstmCellDoubleBackward<T>{c.size(0), c.size(1), ugates.data<T>(), uc.data<T>(), gh.data<T>(), gc.data<T>(),
+                                      gates.data<T>(), c.data<T>(), dgh.data<T>(), dgc.data<T>(), dgates.data<T>(),
+                                      dc.data<T>()},
+            double(gates.elements()));
+    return tuple_of(dgh, dgc, dgates, dc);
+}
+
 BIND_FLOATING(lstm_cell);
 BIND_FLOATING(lstm_cell_backward);
+BIND_FLOATING(lstm_cell_double_backward);
 
 }  // namespace
 }  // namespace pullback

@@ -251,6 +251,14 @@ struct LstmCellBackward {
     T *dgates, *dc;
 };
 
+// The vjp of LstmCellBackward: `ugates` and `uc` are the gradients of its two results.
+template <class T>
+struct LstmCellDoubleBackward {
+    Index rows, hidden;
+    const T *ugates, *uc, *gh, *gc, *gates, *c;
+    T *dgh, *dgc, *dgates, *dc;
+};
+
 // A matrix for each head of each batch entry.
 template <class T>
 struct Heads {

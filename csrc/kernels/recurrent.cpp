@@ -55,9 +55,37 @@ void run(const LstmCellBackward<T>& p) {
     });
 }
 
+// The formulas are explained beside the reference.
+template <class T>
+void run(const LstmCellDoubleBackward<T>& p) {
+    parallel_cells<T>(p.rows, p.hidden, [&](Index gate, Index state, Index lanes) {
+        const auto [admit, retain, candidate, emit, c, c_new, squashed] =
+            Cell<T>(p.gates + gate, p.hidden, p.c + state, lanes);
+        const auto u = [&](int which) { return load(p.ugates + gate + which * p.hidden, lanes); };
+        const Vec<T> gh = load(p.gh + state, lanes), uc = load(p.uc + state, lanes);
+        const Vec<T> admit_slope = admit * (1 - admit), retain_slope = retain * (1 - retain);
+        const Vec<T> candidate_slope = 1 - candidate * candidate, emit_slope = emit * (1 - emit);
+        const Vec<T> squashed_slope = 1 - squashed * squashed;
+        const Vec<T> admit_move = u(0) * admit_slope, retain_move = u(1) * retain_slope;
+        const Vec<T> candidate_move = u(2) * candidate_slope, emit_move = u(3) * emit_slope;
+        const Vec<T> move = admit_move * candidate + retain_move * c + candidate_move * admit + uc * retain;
+        const Vec<T> total = load(p.gc + state, lanes) + gh * emit * squashed_slope;
+        const Vec<T> bend = gh * squashed_slope * (emit_move - 2 * move * emit * squashed);
+        const auto put = [&](int which, Vec<T> value) { store(p.dgates + gate + which * p.hidden, value, lanes); };
+        put(0, admit_slope * (bend * candidate + total * (candidate_move + u(0) * candidate * (1 - 2 * admit))));
+        put(1, retain_slope * (bend * c + total * (uc + u(1) * c * (1 - 2 * retain))));
+        put(2, candidate_slope * (bend * admit + total * (admit_move - 2 * u(2) * admit * candidate)));
+        put(3, emit_slope * gh * (move * squashed_slope + u(3) * squashed * (1 - 2 * emit)));
+        store(p.dgh + state, move * emit * squashed_slope + emit_move * squashed, lanes);
+        store(p.dgc + state, move, lanes);
+        store(p.dc + state, bend * retain + total * retain_move, lanes);
+    });
+}
+
 }  // namespace
 
 EXPORT_KERNEL(LstmCell)
 EXPORT_KERNEL(LstmCellBackward)
+EXPORT_KERNEL(LstmCellDoubleBackward)
 
 }  // namespace pullback::ISA

@@ -8,6 +8,7 @@ import pullback as torch
 from pullback._ops.attention import attention
 from pullback._ops.convolution import conv
 from pullback._ops.normalization import layer_norm
+from pullback._ops.recurrent import lstm_cell
 from pullback.autograd import grad
 
 GOOD = [[0.5, 1.5, 1.0], [2.0, 0.25, 3.0]]
@@ -55,6 +56,7 @@ CHAINS = {
     "attention": lambda x, w: attention(
         *[(x.sqrt()[..., None] * w[i]).unsqueeze(1) for i in range(3)], None, 1.0, False
     ),
+    "lstm": lambda x, w: lstm_cell(torch.cat([x.sqrt() @ w] * 4, 1), x.log())[0],
     "in place": lambda x, w: x.sqrt().mul_(w[0]).sin_(),
 }
 

@@ -52,6 +52,7 @@ def valid_calls(dtype):
         "sgd": (x(5), x(5), x(5), False, 0.1, 0.9, 0.0, 0.1, True, False),
         "dropout_mask": ((2, 3), dtype, 0.5, 1),
         "lstm_cell": (x(2, 12), x(2, 3)),
+        "lstm_cell_double_backward": (x(2, 12), x(2, 3), x(2, 3), x(2, 3), x(2, 12), x(2, 3)),
         "lstm_cell_backward": (x(2, 3), x(2, 3), x(2, 12), x(2, 3)),
         "attention": (x(*heads), x(*heads), x(*heads), x(3, 3), 0.5, True),
         "attention_backward": (*[x(*heads) for _ in range(4)], x(3, 3), x(*heads), x(2, 2, 3) + 4, 0.5, False),

@@ -59,6 +59,7 @@ def test_lstm_cell(rows, hidden, dtype, rng):
     c, gh, gc = (scattered(rng, normal(rng, dtype, rows, hidden)) for _ in range(3))
     check(kernels.lstm_cell, gates, c)
     check(kernels.lstm_cell_backward, gh, gc, gates, c)
+    check(kernels.lstm_cell_double_backward, normal(rng, dtype, *gates.shape), c, gh, gc, gates, c)
 
 
 @pytest.mark.parametrize(

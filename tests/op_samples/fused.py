@@ -40,3 +40,4 @@ kernel("lstm_cell hidden only", lambda t, gates, cell: lstm_cell(gates, cell)[0]
 sample("one matrix in several products", lambda t, x, w: ((x @ w).tanh() @ w.t() @ w) ** 2, (2, 3), (3, 3))
 sample("view of a broadcast sum", lambda t, x: (x + t.ones(2, 3)).view(6) ** 2, (3,))
 sample("as_strided of a broadcast sum", lambda t, x: (x + t.ones(2, 3)).as_strided((2,), (4,), 1), (3,))
+sample("one batch in several products", lambda t, x, y: (x @ y @ y.mT + x) ** 2, (2, 2, 3), (2, 3, 3))

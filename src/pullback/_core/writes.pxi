@@ -56,9 +56,23 @@ cdef inline int check_memory(TensorBase target, bint is_uniform) except -1:
     return 0
 
 
+cdef bint is_all_that_is_left(TensorBase view) except -1:
+    """Whether `view` shows the whole of a temporary that only it holds. A write then needs no scatter into that."""
+    return (
+        reference_count(<PyObject*>view.base) == 1
+        and view.follows_base
+        and not (view.base.needs_grad and is_leaf(view.base))
+        and cnp.PyArray_NBYTES(view.array) == cnp.PyArray_NBYTES(view.base.array)
+        and not overlaps_itself(view.array)
+        and not overlaps_itself(view.base.array)
+    )
+
+
 cdef bint check_write(TensorBase target, bint value_needs_grad, ThreadState state) except -1:
     """Refuse a write that the graph cannot express. Returns whether it is recorded."""
     refresh(target)
+    if target.base is not None and is_all_that_is_left(target):
+        target.base = None
     cdef TensorBase root = target.base if is_on_its_base(target) else target
     if not (is_recording(state) and (root.needs_grad or target.needs_grad or value_needs_grad)):
         return False

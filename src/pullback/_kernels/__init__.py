@@ -124,6 +124,7 @@ dropout_mask = tuned("dropout_mask", dropout.dropout_mask, widen=False)
 
 lstm_cell = tuned("lstm_cell", recurrent.lstm_cell)
 lstm_cell_backward = tuned("lstm_cell_backward", recurrent.lstm_cell_backward)
+lstm_cell_double_backward = tuned("lstm_cell_double_backward", recurrent.lstm_cell_double_backward)
 
 attention = tuned("attention", _attention.attention)
 attention_backward = tuned("attention_backward", _attention.attention_backward)

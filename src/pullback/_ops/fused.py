@@ -14,17 +14,26 @@ from pullback._ops.views import alias
 
 
 def backward_kernel(
-    kernel: Kernel, signature: str, composition: Callable[..., Any], *, inputs: str, outputs: str, linear: str
+    kernel: Kernel,
+    signature: str,
+    composition: Callable[..., Any],
+    *,
+    inputs: str,
+    outputs: str,
+    linear: str,
+    shortcut: Callable[..., Any] | None = None,
 ) -> Primitive:
     """A primitive that runs `kernel` and is differentiated by recomputing `composition`.
 
     The composition works out again whatever the kernel was handed to save time (a mean, say), so that only
-    `inputs` need be differentiable.
+    `inputs` need be differentiable. `shortcut(g, *args)` may give all the gradients more quickly, or None.
     """
     names = signature.split()
     positions = [names.index(name) for name in inputs.split()]
 
     def rule(g: tuple[Tensor | None, ...], needs: tuple[bool, ...], *given: Any) -> list[Any]:
+        if shortcut is not None and (gradients := shortcut(g, *given)) is not None:
+            return list(gradients)
         args, wanted = list(given), [position for position, need in zip(positions, needs) if need]
         create = thread_state().grad_enabled
         with modes(grad_enabled=True, saved_hooks=None):

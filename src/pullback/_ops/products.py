@@ -10,7 +10,7 @@ from pullback._core import Addend, Primitive, Tensor
 from pullback._core.define import bilinear, primitive, unchanged
 from pullback._core.memory import broadcasts
 from pullback._core.native import Promotion
-from pullback._ops.arguments import Number
+from pullback._ops.arguments import Number, Shape
 from pullback._ops.batching import is_shared, padded
 from pullback._ops.export import export, method
 from pullback._ops.views import reshaped
@@ -37,17 +37,18 @@ def _cannot_multiply(a: Tensor, b: Tensor, *flips: bool) -> str:
     return f"mat1 and mat2 shapes cannot be multiplied ({first} and {second})"
 
 
-def _term(a: Tensor, b: Tensor, flip_a: bool, flip_b: bool) -> Any:
-    """A product as a gradient. One of plain matrices needs no unbroadcasting, so it can go straight into the sum."""
-    return Addend(_product_add, a, b, flip_a, flip_b) if a.ndim == b.ndim == 2 else product(a, b, flip_a, flip_b)
+def _term(g: Tensor, shape: Shape, *operands: Any) -> Any:
+    """A product as the gradient of a tensor of `shape`. Unless that was broadcast, it goes straight into the sum."""
+    is_whole = g.ndim == len(shape) and (g.ndim == 2 or g.shape[:-2] == shape[:-2])
+    return Addend(_product_add, *operands) if is_whole else product(*operands)
 
 
-def _left_adjoint(g: Tensor, mat2: Tensor, flip_self: bool, flip_mat2: bool) -> Any:
-    return _term(mat2, g, flip_mat2, True) if flip_self else _term(g, mat2, False, not flip_mat2)
+def _left_adjoint(g: Tensor, self_shape: Shape, mat2: Tensor, flip_self: bool, flip_mat2: bool) -> Any:
+    return _term(g, self_shape, *((mat2, g, flip_mat2, True) if flip_self else (g, mat2, False, not flip_mat2)))
 
 
-def _right_adjoint(g: Tensor, self: Tensor, flip_self: bool, flip_mat2: bool) -> Any:
-    return _term(g, self, True, flip_self) if flip_mat2 else _term(self, g, not flip_self, False)
+def _right_adjoint(g: Tensor, mat2_shape: Shape, self: Tensor, flip_self: bool, flip_mat2: bool) -> Any:
+    return _term(g, mat2_shape, *((g, self, True, flip_self) if flip_mat2 else (self, g, not flip_self, False)))
 
 
 # The flags transpose an operand, so that the adjoints need no views.
