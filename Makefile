@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 SOURCES := meson.build $(shell find src csrc -type f -not -name '*.pyc')
 
-.PHONY: build demo test lint sanitize oracle bench
+.PHONY: build demo test lint sanitize oracle bench wheel
 
 build: .venv/built
 
@@ -27,6 +27,11 @@ oracle: build .venv/pytorch
 
 bench: build .venv/pytorch
 	python benchmarks/compare.py $(ARGS)
+
+wheel: build
+	rm -rf dist
+	python -m pip wheel --quiet --no-deps --no-build-isolation --config-settings=build-dir=build/release -w dist .
+	tests/check_wheel.sh
 
 .venv/tools: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,7 @@
 """A Gluon network with two losses: it classifies digits, and rebuilds them from the same features.
 
-Three ways to differentiate both losses give one gradient. A fourth, which looks as good, loses the first loss.
+Three ways to differentiate both losses give one gradient. A fourth, which looks as good, loses the first loss:
+add --show-mistake to see it, or to have `pullback explain` find it.
 """
 
 import sys
@@ -60,14 +61,16 @@ def gradient(net, batch, differentiate, grad_req):
     return nd.concat(*[parameter.grad().reshape(-1) for parameter in parameters.values()], dim=0)
 
 
-def compare(net, batch):
+def compare(net, batch, show_mistake):
     """Print how far each way is from `autograd.backward([a, b])`, relative to the size of the gradient."""
     reference = gradient(net, batch, as_a_list, "write")
-    for label, differentiate, grad_req in [
+    ways = [
         ("difference of (a + b).backward()", as_a_sum, "write"),
         ("difference of two calls with grad_req='add'", one_by_one, "add"),
-        ("difference of two calls with grad_req='write', which is wrong", one_by_one, "write"),
-    ]:
+    ]
+    if show_mistake:
+        ways.append(("difference of two calls with grad_req='write', which is wrong", one_by_one, "write"))
+    for label, differentiate, grad_req in ways:
         difference = (gradient(net, batch, differentiate, grad_req) - reference).norm() / reference.norm()
         print(f"{label}: {difference.asscalar():.1e}")
 
@@ -75,6 +78,7 @@ def compare(net, batch):
 def main():
     parser = make_parser(__doc__, steps=600)
     add_data_option(parser)
+    parser.add_argument("--show-mistake", action="store_true", help="also try two calls that overwrite one buffer")
     args = start(parser)
     mx.random.seed(args.seed)
     images, labels = (nd.array(each.numpy()) for each in load_digits(args.data))
@@ -99,7 +103,7 @@ def main():
     accuracy = mx.metric.Accuracy()
     accuracy.update(labels[:held_out], net(images[:held_out])[0])
     print(f"held-out accuracy: {accuracy.get()[1]:.3f}")
-    compare(net, (images[:BATCH_SIZE], labels[:BATCH_SIZE]))
+    compare(net, (images[:BATCH_SIZE], labels[:BATCH_SIZE]), args.show_mistake)
     save_curves(args.out / "mxnet_two_losses.png", "loss", curves)
 
 

@@ -61,7 +61,7 @@ _ELSEWHERE = {
         "_runner.aliases": "install",
         "amp": "autocast GradScaler is_autocast_enabled is_autocast_cpu_enabled get_autocast_dtype "
         "get_autocast_cpu_dtype get_autocast_gpu_dtype",
-        "autograd.anomaly_mode": "is_anomaly_enabled is_anomaly_check_nan_enabled",
+        "autograd.anomaly_mode": "is_anomaly_enabled is_anomaly_check_nan_enabled set_anomaly_enabled",
         "compiler": "compile",
         "func": "vmap",
         "serialization": "save load",

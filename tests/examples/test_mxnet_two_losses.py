@@ -2,7 +2,7 @@ import re
 
 
 def test_it_learns_and_three_ways_of_backward_agree(run):
-    result = run("mxnet_two_losses", "--steps", 150)
+    result = run("mxnet_two_losses", "--steps", 150, "--show-mistake")
     assert result.figures("held-out accuracy")[0] > 0.85
     before, after = result.figures("reconstruction loss")
     assert after < 0.5 * before

@@ -100,7 +100,7 @@ def is_anomaly_check_nan_enabled() -> bool:
     return detector is None or detector.check_nan
 
 
-def _switch(mode: bool, check_nan: bool) -> None:
+def set_anomaly_enabled(mode: bool, check_nan: bool = True) -> None:
     detector = _detector()
     if detector is not None and mode:
         detector.check_nan = check_nan
@@ -118,14 +118,14 @@ class detect_anomaly:
 
     def _start(self, mode: bool) -> None:
         self._previous = is_anomaly_enabled(), is_anomaly_check_nan_enabled()
-        _switch(mode, self.check_nan)
+        set_anomaly_enabled(mode, self.check_nan)
 
     def __enter__(self) -> None:
         self._start(True)
 
     def __exit__(self, kind: object, *exception: object) -> None:
         detector = _detector()
-        _switch(*self._previous)
+        set_anomaly_enabled(*self._previous)
         if kind is None and detector is not None and detector.last_origin is not None:
             origin, detector.last_origin = detector.last_origin, None
             raise RuntimeError(origin)

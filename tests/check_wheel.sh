@@ -1,0 +1,26 @@
+#!/bin/sh
+# Checks that the wheel in dist/ is at most 10 MB, and that it trains in a clean environment outside the checkout.
+set -eu
+wheel=$(ls "$(cd "$(dirname "$0")/.." && pwd)"/dist/pullback-*.whl)
+size=$(wc -c <"$wheel")
+echo "$(basename "$wheel"): $size bytes"
+[ "$size" -le 10000000 ]
+
+folder=$(mktemp -d)
+trap 'rm -rf "$folder"' EXIT
+cd "$folder"
+python -m venv clean
+clean/bin/pip install --quiet "$wheel"
+cat >train.py <<'END'
+import torch
+
+model, x = torch.nn.Linear(3, 1), torch.randn(64, 3)
+optimizer = torch.optim.Adam(model.parameters(), lr=0.1)
+for _ in range(300):
+    optimizer.zero_grad()
+    loss = torch.nn.functional.mse_loss(model(x), x.sum(1, keepdim=True))
+    loss.backward()
+    optimizer.step()
+assert loss.item() < 1e-4, loss
+END
+clean/bin/pullback run train.py
