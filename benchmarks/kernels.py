@@ -200,9 +200,9 @@ def others(normal: Inputs) -> Iterator[Case]:
     yield Case("dropout_mask (256, 784)", ours, partial(torch.empty_like(tparam).bernoulli_, 0.9))
     (table, ttable), indices = normal(8000, 256), normal.rng.integers(8000, size=2048)
     tindices = torch.tensor(indices)
-    yield Case("take_rows", partial(kernels.take_rows, table, indices), partial(F.embedding, tindices, ttable))
+    yield Case("take_rows", partial(kernels.take_rows, table, 0, indices), partial(F.embedding, tindices, ttable))
     rows, trows = normal(2048, 256)
-    ours = partial(kernels.add_rows, table, indices, rows)
+    ours = partial(kernels.add_rows, table, rows, 0, indices)
     yield Case("add_rows", ours, partial(ttable.index_add_, 0, tindices, trows))
 
 

@@ -65,6 +65,7 @@ bindings = static_library(
   'binding/recurrent.cpp',
   'binding/reductions.cpp',
   'binding/rows.cpp',
+  'binding/scans.cpp',
   'binding/windows.cpp',
   'runtime/allocator.cpp',
   'runtime/instruction_sets.cpp',

@@ -43,6 +43,10 @@ OP V relu(V x) { return at_least(x, 0); }
 OP V relu_backward(V g, V y) { return y <= 0 ? V{} : g; }
 OP V leaky_relu(V x, V slope) { return x > 0 ? x : x * slope; }
 OP V leaky_relu_backward(V g, V x, V slope) { return x > 0 ? g : g * slope; }
+OP V hardtanh(V x, V low, V high) { return x <= low ? low : (x >= high ? high : x); }
+OP V hardtanh_backward(V g, V x, V low, V high) { return x <= low ? V{} : (x >= high ? V{} : g); }
+OP V hardswish(V x) { return x * (hardtanh(x + 3, V{}, splat<V>(6)) / 6); }
+OP V hardswish_backward(V g, V x) { return x <= -3 ? V{} : (x >= 3 ? g : g * (x / 3 + Element<V>(0.5))); }
 OP V tanh_backward(V g, V y) { return g * multiply_add(-y, y, splat<V>(1)); }
 OP V sigmoid_backward(V g, V y) { return g * (1 - y) * y; }
 
@@ -82,6 +86,16 @@ OP V softplus(V x, V beta, V threshold) {
 OP V binary_cross_entropy(V p, V target) {
     return (target - 1) * at_least(log1p(-p), -100) - target * at_least(log(p), -100);
 }
+
+OP V logistic_loss(V x, V target) { return x * (x < 0 ? -target : 1 - target) + log1p(decay(-abs(x))); }
+
+// sigmoid(x) - target, from the smaller of sigmoid(x) and 1 - sigmoid(x), so that the tails keep their digits.
+OP V logistic_slope(V x, V target) {
+    const V tail = sigmoid(-abs(x));
+    return x < 0 ? tail - target : (1 - target) - tail;
+}
+
+OP V huber(V x, V delta) { return abs(x) < delta ? x * x / 2 : (abs(x) - delta / 2) * delta; }
 
 #define FLOATING(name, cycles) describe_op<name<Vec<float>>, name<Vec<double>>>(#name, cycles, nullptr)
 #define NUMERIC(name, cycles) \
@@ -133,6 +147,10 @@ constexpr PointwiseOp ops[] = {
     FLOATING(relu_backward, light),
     FLOATING(leaky_relu, light),
     FLOATING(leaky_relu_backward, light),
+    FLOATING(hardtanh, light),
+    FLOATING(hardtanh_backward, light),
+    FLOATING(hardswish, medium),
+    FLOATING(hardswish_backward, medium),
     FLOATING(tanh_backward, light),
     FLOATING(sigmoid_backward, light),
     FLOATING(gelu, heavy),
@@ -143,6 +161,9 @@ constexpr PointwiseOp ops[] = {
     FLOATING(silu_backward, heavy),
     FLOATING(softplus, 2 * heavy),
     FLOATING(binary_cross_entropy, 2 * heavy),
+    FLOATING(logistic_loss, 2 * heavy),
+    FLOATING(logistic_slope, heavy),
+    FLOATING(huber, light),
     {},
 };
 // clang-format on

@@ -205,7 +205,7 @@ struct SumPoolBackward {
 
 template <class T>
 struct AddRows {
-    Index rows, columns, count;
+    Index tables, rows, columns, count;
     const int64_t* indices;  // in [0, rows)
     const T* values;
     T* out;

@@ -65,17 +65,32 @@ def test_concatenate(dtype, axis, rng):
 
 
 @pytest.mark.parametrize("row", [(), (2,), (3, 7), (300,)], ids=str)
-def test_rows(row, dtype, rng):
-    table, indices = normal(rng, dtype, 11, *row), scattered(rng, rng.integers(-11, 11, (20, 15)))
-    check(kernels.take_rows, table, indices)
-    check_in_place(kernels.add_rows, [0], table, indices, scattered(rng, normal(rng, dtype, 20, 15, *row)))
+@pytest.mark.parametrize("before", [(), (3, 5)], ids=str)
+@pytest.mark.parametrize("shapes", [[(20, 15)], [(20, 1), (15,)], [(), (20, 15), (1, 15)]], ids=str)
+def test_rows(before, shapes, row, dtype, rng):
+    sizes = (11, 4, 2)[: len(shapes)]
+    indices = [scattered(rng, np.asarray(rng.integers(-n, n, shape))) for n, shape in zip(sizes, shapes)]
+    table, values = normal(rng, dtype, *before, *sizes, *row), scattered(rng, normal(rng, dtype, *before, 20, 15, *row))
+    check(kernels.take_rows, table, len(before), *indices)
+    check(kernels.take_rows, scattered(rng, table), len(before), *indices)
+    check(kernels.last_writes, sizes, *indices)
+    for kernel in (kernels.add_rows, kernels.put_rows):
+        check_in_place(kernel, [0], table, values, len(before), *indices)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("backwards", [False, True])
+def test_scans(axis, backwards, dtype, rng):
+    for kernel in (kernels.cumsum, kernels.cumprod):
+        check(kernel, scattered(rng, normal(rng, dtype, 30, 17, 41)), axis, backwards)
 
 
 @pytest.mark.parametrize("index", [4, -5, 2**62, -(2**63)])
 def test_rows_out_of_range_change_nothing(index):
     table, indices = np.zeros((4, 2), np.float32), np.array([0, index])
     with pytest.raises(IndexError, match=str(index)):
-        kernels.take_rows(table, indices)
-    with pytest.raises(IndexError, match=str(index)):
-        kernels.add_rows(table, indices, np.ones((2, 2), np.float32))
+        kernels.take_rows(table, 0, indices)
+    for kernel in (kernels.add_rows, kernels.put_rows):
+        with pytest.raises(IndexError, match=str(index)):
+            kernel(table, np.ones((2, 2), np.float32), 0, indices)
     assert not table.any()

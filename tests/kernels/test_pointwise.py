@@ -8,11 +8,13 @@ from pullback import _kernels as kernels
 from .checks import SPECIAL, check, configurations, native, normal, scattered
 
 NAMES_BY_ARITY = {
-    1: "neg abs sign sqrt rsqrt reciprocal exp expm1 log log1p sin cos tanh sigmoid erf relu gelu gelu_tanh silu",
+    1: "neg abs sign sqrt rsqrt reciprocal exp expm1 log log1p sin cos tanh sigmoid erf relu gelu gelu_tanh silu"
+    " hardswish",
     2: "add sub mul div pow maximum minimum eq ne lt le gt ge relu_backward leaky_relu tanh_backward sigmoid_backward"
-    " gelu_backward gelu_tanh_backward silu_backward binary_cross_entropy",
-    3: "add_scaled lerp leaky_relu_backward softplus",
-    4: "addcmul addcdiv",
+    " gelu_backward gelu_tanh_backward silu_backward binary_cross_entropy hardswish_backward logistic_loss"
+    " logistic_slope huber",
+    3: "add_scaled lerp leaky_relu_backward softplus hardtanh",
+    4: "addcmul addcdiv hardtanh_backward",
 }
 OPS = [(getattr(kernels, name), arity) for arity, names in NAMES_BY_ARITY.items() for name in names.split()]
 every_op = pytest.mark.parametrize(("kernel", "arity"), OPS, ids=[kernel.name for kernel, _ in OPS])

@@ -75,6 +75,23 @@ def leaky_relu(input: Tensor, slope: float, inplace: bool = False) -> Tensor:
     return op.in_place(input, slope) if inplace else op(input, slope)
 
 
+_hardtanh_backward: Primitive = floating(
+    "hardtanh_backward",
+    "grad self low high",
+    kernels.hardtanh_backward,
+    lambda g, self, low, high: _hardtanh_backward.reusing(g, self, low, high),
+    flat,
+    linear="grad",
+    scales=False,
+)
+hardtanh = floating(
+    "hardtanh",
+    "self low high",
+    kernels.hardtanh,
+    lambda g, self, low, high: _hardtanh_backward.reusing(g, self, low, high),
+)
+
+
 def _gelu_curvature(x: Tensor) -> Tensor:
     return (-0.5 * x * x).exp() * (2 - x * x) / math.sqrt(2 * math.pi)
 
@@ -108,6 +125,7 @@ def _smooth(name: str, curvature: Callable[[Tensor], Tensor]) -> Primitive:
 gelu = _smooth("gelu", _gelu_curvature)
 gelu_tanh = _smooth("gelu_tanh", _gelu_tanh_curvature)
 silu = _smooth("silu", _silu_curvature)
+hardswish = _smooth("hardswish", lambda x: (x.abs() < 3).to(x.dtype) / 3)
 
 softplus = floating(
     "softplus",
@@ -128,3 +146,20 @@ binary_cross_entropy = floating(
 
 def _clamped_log(p: Tensor) -> Tensor:
     return p.log().masked_fill(p < math.exp(-100), -100)
+
+
+_logistic_slope = floating(
+    "logistic_slope",
+    "self target",
+    kernels.logistic_slope,
+    lambda g, self: g * (sigmoid(self) * sigmoid(-self)),
+    lambda g: -g,
+)
+logistic_loss = floating(
+    "logistic_loss",
+    "self target",
+    kernels.logistic_loss,
+    lambda g, self, target: g * _logistic_slope(self, target),
+    lambda g, self: -g * self,
+)
+huber = floating("huber", "self delta", kernels.huber, lambda g, self, delta: g * hardtanh(self, -delta, delta))

@@ -58,36 +58,7 @@ _slice_add: Primitive = primitive(
 )
 
 
-def _take(xp: Any, x: Array, axis: int, *indices: Array) -> Array:
-    if len(indices) == 1 and axis == 0:
-        return kernels.take_rows(x, indices[0])
-    return xp.asarray(x[(ALL,) * axis + indices], order="C")
-
-
-def _put(xp: Any, x: Array, values: Array, axis: int, *indices: Array) -> None:
-    # Flat, contiguous indices fix the order of the writes: among repeats, the last one stays.
-    spread = xp.broadcast_arrays(*indices)
-    before, after = x.shape[:axis], x.shape[axis + len(indices) :]
-    if values.ndim:
-        values = xp.broadcast_to(values, before + spread[0].shape + after).reshape(*before, spread[0].size, *after)
-    x[(ALL,) * axis + tuple(index.ravel() for index in spread)] = values
-
-
-def _put_add(xp: Any, x: Array, values: Array, axis: int, *indices: Array) -> None:
-    if len(indices) == 1 and axis == 0:
-        kernels.add_rows(x, indices[0], values)
-    else:
-        xp.add.at(x, (ALL,) * axis + indices, values)
-
-
-def _last_writes(xp: Any, sizes: Shape, *indices: Array) -> Array:
-    places = xp.ravel_multi_index(indices, sizes, mode="wrap") if math.prod(sizes) else xp.broadcast_arrays(*indices)[0]
-    wins = xp.zeros(places.size, bool)
-    wins[places.size - 1 - xp.unique(places.ravel()[::-1], return_index=True)[1]] = True
-    return wins.reshape(places.shape)
-
-
-_winners = primitive("last_writes", "sizes *indices", _last_writes)
+_winners = primitive("last_writes", "sizes *indices", kernels.last_writes)
 
 
 def _put_values_gradient(g: Tensor, axis: int, indices: Sequence[Tensor]) -> Tensor:
@@ -111,14 +82,14 @@ def _batched_write(op: Any, x: Tensor, values: Tensor, axis: int, indices: Seque
 take: Primitive = linear_map(
     "index",
     "self axis *indices",
-    _take,
+    kernels.take_rows,
     lambda g, axis, indices: Addend(put_add, g, axis, *indices),
     batch=lambda x, axis, *indices: take(x, 0, *_per_sample(x, axis, indices)),
 )
 put: Primitive = primitive(
     "index_put",
     "self values axis *indices",
-    _put,
+    kernels.put_rows,
     [lambda g, axis, indices: put.reusing(g, none_of(g.dtype), axis, *indices), _put_values_gradient],
     linear="self+values",
     promotion=Promotion.SAME,
@@ -128,7 +99,7 @@ put: Primitive = primitive(
 put_add: Primitive = primitive(
     "index_add",
     "self values axis *indices",
-    _put_add,
+    kernels.add_rows,
     [lambda g: g, lambda g, axis, indices: take(g, axis, *indices)],
     linear="self+values",
     covering="self",

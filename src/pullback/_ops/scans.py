@@ -4,20 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from pullback import _kernels as kernels
 from pullback._core import Primitive, Tensor, dtypes
 from pullback._core.define import linear_map, primitive
-from pullback._kernels import Kernel
 from pullback._ops.arguments import Shape, axes_of, axis_of
 from pullback._ops.export import export
 from pullback._ops.joining import cat
 from pullback._ops.reductions import count_of, reduction, restored, widened
-
-
-def _running(name: str) -> Kernel:
-    def accumulate(xp: Any, x: Any, axis: int) -> Any:
-        return getattr(xp, name)(x, axis, "float64" if x.dtype.kind == "f" else x.dtype).astype(x.dtype, order="C")
-
-    return Kernel(name, accumulate, widen=True)
 
 
 def delayed(x: Tensor, axis: int, first: float) -> Tensor:
@@ -60,15 +53,15 @@ recurrence: Primitive = primitive(
 )
 _cumsum: Primitive = linear_map(
     "cumsum",
-    "self axis",
-    _running("cumsum"),
-    lambda g, axis: _cumsum(g.flip(axis), axis).flip(axis),
-    batch=lambda x, axis: _cumsum(x, axis + 1),
+    "self axis backwards",
+    kernels.cumsum,
+    lambda g, axis, backwards: _cumsum(g, axis, not backwards),
+    batch=lambda x, axis, backwards: _cumsum(x, axis + 1, backwards),
 )
 _cumprod: Primitive = primitive(
     "cumprod",
     "self axis",
-    _running("cumprod"),
+    lambda xp, x, axis: kernels.cumprod(x, axis, False),
     [lambda g, self, result, axis: recur_backwards(g, self, axis) * delayed(result, axis, 1)],
     batch=lambda x, axis: _cumprod(x, axis + 1),
 )
@@ -82,7 +75,7 @@ def along(op: Any, input: Tensor, dim: int) -> Tensor:
 
 @export(in_place=True)
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    return along(_cumsum, widened(input, dtype), dim)
+    return along(lambda x, axis: _cumsum(x, axis, False), widened(input, dtype), dim)
 
 
 @export(in_place=True)
@@ -101,7 +94,7 @@ def _product_of_the_others(g: Tensor, self: Tensor, axes: Shape) -> Tensor:
 
 _prod = reduction(
     "prod",
-    Kernel("prod", lambda xp, x, axes, keepdim: xp.prod(x, axes, x.dtype, keepdims=keepdim), widen=True),
+    kernels.Kernel("prod", lambda xp, x, axes, keepdim: xp.prod(x, axes, x.dtype, keepdims=keepdim), widen=True),
     _product_of_the_others,
 )
 

@@ -40,6 +40,25 @@ def leaky_relu_backward(xp: Namespace, g: Array, x: Array, slope: Array) -> Arra
     return xp.where(x > 0, g, g * slope)
 
 
+@scalars_as_arrays
+def hardtanh(xp: Namespace, x: Array, low: Array, high: Array) -> Array:
+    return xp.where(x <= low, low, xp.where(x >= high, high, x))
+
+
+@scalars_as_arrays
+def hardtanh_backward(xp: Namespace, g: Array, x: Array, low: Array, high: Array) -> Array:
+    return xp.where((x <= low) | (x >= high), 0, g)
+
+
+def hardswish(xp: Namespace, x: Array) -> Array:
+    return x * (xp.clip(x + 3, 0, 6) / 6)
+
+
+@scalars_as_arrays
+def hardswish_backward(xp: Namespace, g: Array, x: Array) -> Array:
+    return xp.where(x <= -3, 0, xp.where(x >= 3, g, g * (x / 3 + 0.5)))
+
+
 def _normal_cdf(xp: Namespace, x: Array) -> Array:
     return xp.vectorize(lambda value: 0.5 * math.erfc(-float(value) / math.sqrt(2)), otypes=[x.dtype])(x)
 
@@ -89,3 +108,19 @@ def softplus(xp: Namespace, x: Array, beta: Array, threshold: Array) -> Array:
 @scalars_as_arrays
 def binary_cross_entropy(xp: Namespace, p: Array, target: Array) -> Array:
     return (target - 1) * xp.maximum(xp.log1p(-p), -100) - target * xp.maximum(xp.log(p), -100)
+
+
+@scalars_as_arrays
+def logistic_loss(xp: Namespace, x: Array, target: Array) -> Array:
+    return x * xp.where(x < 0, -target, 1 - target) + xp.log1p(xp.exp(-xp.abs(x)))
+
+
+@scalars_as_arrays
+def logistic_slope(xp: Namespace, x: Array, target: Array) -> Array:
+    tail = sigmoid(xp, -xp.abs(x))
+    return xp.where(x < 0, tail - target, (1 - target) - tail)
+
+
+@scalars_as_arrays
+def huber(xp: Namespace, x: Array, delta: Array) -> Array:
+    return xp.where(xp.abs(x) < delta, x * x / 2, (xp.abs(x) - delta / 2) * delta)

@@ -1,5 +1,7 @@
 """Reductions over a set of axes, and softmax along one."""
 
+from typing import Any
+
 from . import Array, Namespace, Shape
 
 
@@ -15,6 +17,19 @@ def amax(xp: Namespace, x: Array, axes: Shape, keepdims: bool) -> Array:
 
 def amin(xp: Namespace, x: Array, axes: Shape, keepdims: bool) -> Array:
     return xp.min(x, axis=axes, keepdims=keepdims)
+
+
+def _scan(operation: Any, x: Array, axis: int, backwards: bool) -> Array:
+    order = (slice(None),) * axis + (slice(None, None, -1 if backwards else 1),)
+    return operation(x[order], axis, "float64" if x.dtype.kind == "f" else x.dtype)[order].astype(x.dtype, order="C")
+
+
+def cumsum(xp: Namespace, x: Array, axis: int, backwards: bool) -> Array:
+    return _scan(xp.cumsum, x, axis, backwards)
+
+
+def cumprod(xp: Namespace, x: Array, axis: int, backwards: bool) -> Array:
+    return _scan(xp.cumprod, x, axis, backwards)
 
 
 def _shifted(xp: Namespace, x: Array, axis: int) -> Array:

@@ -61,12 +61,13 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} cannot be greater than max_val {max_val}")
-    result = input.masked_fill(input <= min_val, min_val).masked_fill(input >= max_val, max_val)
-    return written(input, result, inplace)
+    if not input.is_floating_point():
+        return written(input, input.clamp(int(min_val), int(max_val)), inplace)
+    return written(input, activations.hardtanh(input, float(min_val), float(max_val)), inplace)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
-    return written(input, _relu(input).masked_fill(input >= 6, 6), inplace)
+    return hardtanh(input, 0.0, 6.0, inplace)
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
@@ -74,7 +75,7 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
-    return written(input, input * hardsigmoid(input), inplace)
+    return written(input, activations.hardswish(input), inplace)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:

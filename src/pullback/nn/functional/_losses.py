@@ -85,11 +85,6 @@ def l1_loss(
     return _weighted_mean("l1_loss", _error(input, target).abs(), weight, reduction)
 
 
-def _huber(error: Tensor, delta: float) -> Tensor:
-    size = error.abs()
-    return (error**2 * 0.5).where(size < delta, (size - 0.5 * delta) * delta)
-
-
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -101,7 +96,9 @@ def smooth_l1_loss(
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: beta cannot be negative, but is {beta}")
     error = _error(input, target)
-    return reduced(_huber(error, beta) / beta if beta else error.abs(), reduction, size_average, reduce)
+    return reduced(
+        activations.huber(error, float(beta)) / beta if beta else error.abs(), reduction, size_average, reduce
+    )
 
 
 def huber_loss(
@@ -109,7 +106,8 @@ def huber_loss(
 ) -> Tensor:
     if delta <= 0:
         raise RuntimeError(f"huber_loss: delta must be positive, but is {delta}")
-    return reduced(_weighted("huber_loss", _huber(_error(input, target), delta), weight), reduction)
+    losses = activations.huber(_error(input, target), float(delta))
+    return reduced(_weighted("huber_loss", losses, weight), reduction)
 
 
 def binary_cross_entropy(
@@ -135,7 +133,9 @@ def _softplus(x: Tensor) -> Tensor:
 
 
 def _logistic(logits: Tensor, target: Tensor, pos_weight: Tensor | None = None) -> Tensor:
-    """Two smooth terms of one sign: nothing cancels, and there is no kink at 0."""
+    if pos_weight is None:
+        return activations.logistic_loss(logits, target)
+    # Two smooth terms of one sign: nothing cancels, and there is no kink at 0.
     positive = _weighted("binary_cross_entropy_with_logits", target * logsigmoid(logits), pos_weight)
     return (1 - target) * _softplus(logits) - positive
 
