@@ -269,6 +269,12 @@ def test_unused_and_non_differentiable_outputs(materialize):
     assert [None if g is None else g.item() for g in seen] == ([1, 0, 0] if materialize else [1, None, None])
 
 
+def test_backward_runs_even_if_its_gradient_is_zero():
+    x = leaf(1.0)
+    injecting = function(lambda ctx, x: x * 1, lambda ctx, g: g + 3)
+    assert grad(injecting(x).floor(), x)[0].item() == 3
+
+
 def test_backward_may_edit_its_gradient():
     x = leaf(1.0, 2.0)
     doubled = function(lambda ctx, x: x * 2, lambda ctx, g: g.mul_(2))

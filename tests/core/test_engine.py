@@ -178,6 +178,13 @@ def test_graph_objects():
     assert (w.is_leaf, y.is_leaf, w[0]._base is w, w._base) == (True, False, True, None)
 
 
+def test_node_can_be_called():
+    a, b = leaf(2.0), leaf(3.0, 4.0)
+    assert [each.tolist() for each in (a * b).grad_fn(torch.ones(2))] == [[7], [2, 2]]
+    assert b[1].grad_fn(torch.tensor(5.0)).tolist() == [0, 5]
+    assert (a.grad, b.grad) == (None, None)
+
+
 def test_modes():
     w = leaf(1.0)
     with torch.no_grad():

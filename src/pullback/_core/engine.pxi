@@ -121,7 +121,7 @@ cdef class Pass:
     cdef object arrive(self, Node node):
         """The whole gradient of a node, after its tensors' hooks."""
         cdef Sum pending = self.pending.pop(node)
-        cdef bint is_seen = node._hooks is not None or (self.targets is not None and node in self.targets)
+        cdef bint is_seen = node._takes_zeros or node._hooks is not None or (self.targets is not None and node in self.targets)
         gradients, pending.total = pending.total, None
         if pending.totals is not None:
             if not is_seen and all([item is None or item is zero for item in pending.totals]):
@@ -417,6 +417,24 @@ cdef inline TensorBase finished(TensorBase gradient):
     """A gradient that is the engine's alone, made an ordinary tensor."""
     gradient.reach = gradient.base = None
     return gradient
+
+
+cdef list apply_alone(Node node, list gradients):
+    cdef Pass run = Pass.__new__(Pass)
+    run.state, run.site = thread_state(), user_site()
+    if is_accumulator(node) or [(<TensorBase?>each).shape for each in gradients] != [each[0] for each in node._outputs]:
+        raise RuntimeError(f"{type(node).__name__} must be called with one gradient for each output, of its shape")
+    if node._freed_at is not None:
+        raise errors.freed_graph(node, run.site)
+    was_in_rule = run.state.in_rule
+    try:
+        results = run.apply_with_user_code(node, gradients)
+        return make_private([
+            None if result is None or edge is None else fit(result, output_of(<Node>edge, index), run.state)
+            for result, (edge, index) in zip(results, node._edges)
+        ])
+    finally:
+        run.state.in_rule = was_in_rule
 
 
 def run_backward(list roots not None, list seeds not None, list targets, bint retain, bint create, bint to_leaves):

@@ -20,15 +20,10 @@ class modes:
         self._previous: list[dict[str, Any]] = []
 
     def __enter__(self) -> None:
-        state = thread_state()
-        self._previous.append({name: getattr(state, name) for name in self._fields})
-        for name, value in self._fields.items():
-            setattr(state, name, value)
+        self._previous.append(thread_state().exchange(self._fields))
 
     def __exit__(self, *exception: object) -> None:
-        state = thread_state()
-        for name, value in self._previous.pop().items():
-            setattr(state, name, value)
+        thread_state().exchange(self._previous.pop())
 
     def __call__(self, function: F) -> F:
         fields = self._fields

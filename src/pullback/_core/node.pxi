@@ -20,6 +20,7 @@ cdef class Node(Output):
     cdef Primitive primitive
     cdef uint64_t sequence  # larger than that of every node it leads to
     cdef bint holds_saved
+    cdef public bint _takes_zeros  # its backward is the user's, and may give something even for a zero gradient
     cdef readonly bint _made_by_backward
     cdef readonly Site _site, _freed_at
     cdef readonly object _hooks
@@ -38,6 +39,12 @@ cdef class Node(Output):
 
     def name(self):
         return type(self).__name__
+
+    def __call__(self, *gradients):
+        """The gradients of this node's inputs, for those of its outputs. Nothing is accumulated or freed."""
+        results = apply_alone(self, list(gradients))
+        shown = tuple([results[position] for position in hooks.input_positions(self)])
+        return shown[0] if len(shown) == 1 else shown
 
     def _set_hooks(self, node_hooks):
         self._hooks = node_hooks

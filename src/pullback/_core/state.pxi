@@ -52,6 +52,13 @@ cdef class ThreadState:
         if thread_state_cache == <PyObject*>self:
             thread_state_cache = NULL
 
+    def exchange(self, dict fields not None):
+        """Set `fields`, and return what they were. Ctrl-C cannot come in between."""
+        previous = {name: getattr(self, name) for name in fields}
+        for name, value in fields.items():
+            setattr(self, name, value)
+        return previous
+
     @property
     def recording(self):
         return is_recording(self)

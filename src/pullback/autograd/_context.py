@@ -125,12 +125,12 @@ class BackwardCFunction(FunctionCtx, Node):
 
     def _keep(self, args: Sequence[Any], outputs: dict[int, tuple[Tensor, int]]) -> None:
         """Save what forward left. `outputs` maps the id of a tensor that it returned to that output and its index."""
-        call = self._call
+        call, given = self._call, set(map(id, args))
 
         def save(tensor: Tensor, use_hooks: bool) -> Saved:
             if id(tensor) in outputs:
                 return Saved(*outputs[id(tensor)], use_hooks)
-            if not any(tensor is arg for arg in args):
+            if id(tensor) not in given:
                 tensor = tensor._alias()
                 with modes(watch=call.watch):
                     inherit_cut(tensor, (tensor,))
@@ -146,7 +146,7 @@ class BackwardCFunction(FunctionCtx, Node):
             if isinstance(value, Tensor) or (type(value) is tuple and any(isinstance(each, Tensor) for each in value)):
                 call.kept[name] = tuple(map(keep, value)) if type(value) is tuple else keep(value)
                 del vars(self)[name]
-            if value is not call and not any(value is arg for arg in args) and _holds_numbers(value):
+            if call.watch.escaped and value is not call and id(value) not in given and _holds_numbers(value):
                 call.escaped_in_forward = call.watch.escaped
         call.to_save = call.for_forward = call.dirty = call.non_differentiable = ()
 

@@ -134,7 +134,7 @@ def _by_position(forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any], ha
 
 
 def _among(tensor: Any, values: Sequence[Any]) -> bool:
-    return any(tensor is value for value in values)
+    return id(tensor) in map(id, values)
 
 
 def _untraced(value: Any, call: Call) -> Any:
@@ -155,6 +155,7 @@ def _trace(ctx: Any, args: tuple[Any, ...], edges: list[Any], raw: tuple[Any, ..
     call.output_kinds = [(value.shape, value.dtype) if isinstance(value, Tensor) else None for value in raw]
     if any(edges):
         ctx._connect(edges, len(raw), user_site())
+        ctx._takes_zeros = True
     outputs, by_id = list(raw), {}
     seen = [arg._storage for arg in args if isinstance(arg, Tensor)]
     for index, value in enumerate(raw):
