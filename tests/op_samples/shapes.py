@@ -68,6 +68,10 @@ def stale_views(t, x):
 
 sample("stale views", stale_views, (2, 3))
 squared("gather", lambda t, x: x.gather(1, t.tensor([[0, 0], [2, 1]])), (3, 3))
+squared("gather rows", lambda t, x: x.gather(1, t.tensor([[[2], [2]], [[0], [1]]]).expand(2, 2, 2)), (2, 3, 2))
+squared("gather parts of rows", lambda t, x: x.gather(0, t.tensor([[2], [0]]).expand(2, 2)), (3, 3))
+squared("scatter rows", lambda t, x, v: x.scatter(0, t.tensor([[2], [0]]).expand(2, 2), v), (3, 2), (2, 2))
+squared("scatter_add rows", lambda t, x, v: x.scatter_add(0, t.tensor([[1], [1]]).expand(2, 2), v), (3, 2), (2, 2))
 squared("scatter", lambda t, x, v: x.scatter(0, t.tensor([[0, 2], [1, 0]]), v), (3, 3), (2, 2))
 squared("scatter repeats", lambda t, x, v: x.scatter(0, t.tensor([1, 1, 0]), v), (3,), (4,), like_pytorch=False)
 squared("scatter_add", lambda t, x, v: x.scatter_add(1, t.tensor([[0, 0], [2, 1]]), v), (2, 3), (2, 2))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,11 +15,18 @@ from pullback._core.native import Primitive, Promotion, Tensor, links, wrap
 
 def common_dtype(operands: Iterable[Any]) -> dtypes.dtype:
     """Tensors with dimensions decide, then 0-d tensors, then numbers; a lower rank counts only by its category."""
-    by_rank: dict[int, dtypes.dtype] = {}
+    by_rank: list[dtypes.dtype | None] = [None, None, None]
     for value in operands:
-        rank, kind = (int(not value.ndim), value.dtype) if isinstance(value, Tensor) else (2, dtypes.of_number(value))
-        by_rank[rank] = dtypes.promote_types(by_rank.get(rank, kind), kind)
-    return max((by_rank[rank] for rank in sorted(by_rank)), key=lambda kind: kind.category)
+        rank, kind = (
+            (0 if value.ndim else 1, value.dtype) if isinstance(value, Tensor) else (2, dtypes.of_number(value))
+        )
+        earlier = by_rank[rank]
+        by_rank[rank] = kind if earlier is None else dtypes.promote_types(earlier, kind)
+    common, *lower = filter(None, by_rank)
+    for kind in lower:
+        if kind.category > common.category:
+            common = kind
+    return common
 
 
 def scalar_tensor(value: Any, kind: dtypes.dtype) -> Tensor:
@@ -30,11 +38,13 @@ def scalar_tensor(value: Any, kind: dtypes.dtype) -> Tensor:
 
 
 def _plain(name: str, value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value
     if isinstance(value, np.ndarray):
         return wrap(kernels.copy(value), True)
     if isinstance(value, np.generic):
         return value.item()
-    if not isinstance(value, (Tensor, int, float, complex)):
+    if not isinstance(value, (int, float, complex)):
         raise TypeError(f"{name}(): expected a Tensor or a number, but got {type(value).__name__}")
     return value
 
@@ -50,9 +60,14 @@ def _require_same(primitive: Primitive, operands: list[Any]) -> None:
             )
 
 
+@functools.lru_cache(256)
+def _positions(mask: int, arity: int, count: int) -> tuple[int, ...]:
+    """The arguments that `mask` marks. Its last bit stands for all the variadic ones."""
+    return tuple([position for position in range(count) if mask >> min(position, arity - 1) & 1])
+
+
 def promote(primitive: Primitive, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    bits = [1 << min(position, primitive.arity - 1) for position in range(len(args))]
-    positions = [position for position, bit in enumerate(bits) if primitive.promoted_mask & bit]
+    positions = _positions(primitive.promoted_mask, primitive.arity, len(args))
     if primitive.promotion == Promotion.SAME:
         _require_same(primitive, [args[i] for i in positions if args[i] is not None or i == 0])
         return args
@@ -67,7 +82,7 @@ def promote(primitive: Primitive, args: tuple[Any, ...]) -> tuple[Any, ...]:
     for position, value in operands.items():
         if isinstance(value, Tensor):
             promoted[position] = value if value.dtype is kind else links.cast(value, kind)
-        elif takes_numbers and not primitive.wrapped_mask & bits[position]:
+        elif takes_numbers and position not in _positions(primitive.wrapped_mask, primitive.arity, len(args)):
             promoted[position] = float(value) if kind.is_floating_point else int(value)
         else:
             promoted[position] = scalar_tensor(value, kind)

@@ -36,6 +36,8 @@ def ordered_axes(dims: int | Sequence[int], ndim: int) -> Shape:
 
 def axes_of(dims: Dims, ndim: int) -> Shape:
     """The sorted axes that a reduction runs over. None, or an empty list, means all."""
+    if type(dims) is int and ndim:
+        return (axis_of(dims, ndim),)
     axes = () if dims is None else ordered_axes(dims, ndim)
     return tuple(sorted(axes)) if axes and ndim else tuple(range(ndim))
 
@@ -71,7 +73,7 @@ def shifted(axes: Sequence[int]) -> Shape:
 
 def number(value: Any, what: str) -> Number:
     """A Python number, or a 0-d tensor that would not lose a gradient by becoming one."""
-    if isinstance(value, (int, float)) and type(value).__module__ == "builtins":
+    if type(value) in (int, float, bool):
         return value
     if isinstance(value, Tensor) and (value.ndim or value.requires_grad or value._tangents):
         raise TypeError(f"{what} must be a number, not a Tensor that has dimensions or needs a gradient")

@@ -66,10 +66,10 @@ def _scaled_sum(input: Any, other: Any, legacy: Any, alpha: Any, sign: int) -> t
     if legacy is not None:
         alpha, other = other, legacy
     alpha = number(alpha, "alpha")
-    if isinstance(alpha, float) and not common_dtype((input, other)).is_floating_point:
-        raise RuntimeError("For integral input tensors, argument alpha must not be a floating point number.")
     if alpha != 1 and isinstance(other, Tensor) and other.is_floating_point():
         return _add_scaled, input, other, sign * alpha
+    if isinstance(alpha, float) and not common_dtype((input, other)).is_floating_point:
+        raise RuntimeError("For integral input tensors, argument alpha must not be a floating point number.")
     if alpha != 1:
         other = other * (bool(alpha) if common_dtype((input, other)) is dtypes.bool else alpha)
     return _add if sign > 0 else _sub, input, other
@@ -192,8 +192,8 @@ _addcmul = pointwise(
     "self tensor1 tensor2 value",
     kernels.addcmul,
     unchanged,
-    lambda g, tensor2, value: g * (tensor2 * value),
-    lambda g, tensor1, value: g * (tensor1 * value),
+    lambda g, tensor2, value: g * (tensor2 if value == 1 else tensor2 * value),
+    lambda g, tensor1, value: g * (tensor1 if value == 1 else tensor1 * value),
 )
 _addcdiv = floating(
     "addcdiv",

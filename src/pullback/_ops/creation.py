@@ -22,8 +22,9 @@ def finish(
     made: Tensor, *, device: Any = None, layout: Any = None, requires_grad: bool = False, pin_memory: bool = False
 ) -> Tensor:
     """Apply the options that every factory takes. Pinning concerns copies to a GPU, so it changes nothing."""
-    devices.require_cpu(device)
-    devices.require_strided(layout)
+    if device is not None or layout is not None:
+        devices.require_cpu(device)
+        devices.require_strided(layout)
     if requires_grad:
         made.requires_grad = requires_grad
     return made
@@ -189,7 +190,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None,
     start, end, step = bounds
     if step == 0 or not all(map(math.isfinite, bounds)) or (end - start) * step < 0:
         raise RuntimeError(f"arange: cannot go from {start} to {end} in steps of {step}")
-    is_integral = not any(isinstance(value, float) for value in bounds)
+    is_integral = float not in map(type, bounds)
     count = -((start - end) // step) if is_integral else math.ceil((end - start) / step)
     kind = dtypes.resolve(dtype, dtypes.int64 if is_integral else None)
     return finish(wrap(_steps(new_shape((count,))[0], start, step, kind.numpy)), **options)

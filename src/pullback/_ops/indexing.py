@@ -26,7 +26,7 @@ from pullback._ops.export import export, method
 from pullback._ops.reach import none_of
 
 ALL = slice(None)
-Key = tuple[Any, ...]  # ints, slices and None, ending in an Ellipsis so that the result is an array
+Key = tuple[Any, ...]  # ints, slices and None, with an Ellipsis so that the result is an array
 
 
 def _add_at(xp: Any, x: Array, value: Array, key: Key) -> None:
@@ -206,15 +206,41 @@ def _adjacent(input: Tensor, key: Key, advanced: dict[int, Tensor]) -> tuple[Ten
     return part, axes[0], indices
 
 
+_PLAIN_BOUNDS = frozenset((int, type(None)))
+
+
+def _is_plain(items: tuple[Any, ...]) -> bool:
+    """Whether NumPy reads these parts of a key as we do: ints, None, Ellipsis, and slices of ints without a step."""
+    for item in items:
+        if type(item) is slice:
+            if item.step is not None or type(item.start) not in _PLAIN_BOUNDS or type(item.stop) not in _PLAIN_BOUNDS:
+                return False
+        elif type(item) not in _PLAIN_BOUNDS and item is not ...:
+            return False
+    return True
+
+
+def _viewed(input: Tensor, key: Key) -> Tensor:
+    last = key[-2] if key[-1] is ... and len(key) > 1 else key[-1]
+    result = (_select if type(last) is int else sliced)(input, key)
+    return result._named("UnsqueezeBackward0") if last is None else result
+
+
 @method()
 def __getitem__(input: Tensor, key: Any) -> Tensor:
-    if type(key) is int and input.ndim and -input.shape[0] <= key < input.shape[0]:
-        return _select(input, (key, ...))
+    try:
+        if type(key) is int:
+            return _select(input, (key, ...))
+        items = key if type(key) is tuple else (key,)
+        if _is_plain(items):
+            return _viewed(input, items if ... in items else (*items, ...))
+    except IndexError:
+        pass  # `_split_key` says what is wrong
+    if isinstance(key, Tensor) and key.dtype is dtypes.int64 and key.ndim and input.ndim:
+        return take(input, 0, key)
     basic, advanced = _split_key(input, key)
     if not advanced:
-        last = basic[-2] if len(basic) > 1 else ALL
-        result = (_select if type(last) is int else sliced)(input, basic)
-        return result._named("UnsqueezeBackward0") if last is None else result
+        return _viewed(input, basic)
     part, axis, indices = _adjacent(input, basic, advanced)
     return take(part, axis, *indices)
 
@@ -287,12 +313,18 @@ def __len__(input: Tensor) -> int:
 def __iter__(input: Tensor) -> Iterator[Tensor]:
     if not input.ndim:
         raise TypeError("iteration over a 0-d tensor")
-    return (_select(input, (row, ...)) for row in range(input.shape[0]))
+    return slices(input, 0)
 
 
 @method()
 def __contains__(input: Tensor, element: Any) -> bool:
     return bool(input.eq(element).any())
+
+
+def slices(input: Tensor, axis: int) -> Iterator[Tensor]:
+    """A view for each place along `axis`."""
+    before = (ALL,) * axis
+    return (_select(input, (*before, place, ...)) for place in range(input.shape[axis]))
 
 
 def axis_with_length(name: str, input: Tensor, dim: int) -> tuple[int, int]:

@@ -14,13 +14,14 @@ from pullback._core.native import Promotion
 from pullback._ops.arguments import Shape, axis_of, integers, new_shape, ordered_axes, shifted
 from pullback._ops.devices import contiguous_format
 from pullback._ops.export import export, function, method
-from pullback._ops.indexing import ALL, axis_with_length, select, sliced
-from pullback._ops.views import expanded, reshaped, unsqueeze
+from pullback._ops.indexing import ALL, axis_with_length, sliced, slices
+from pullback._ops.views import expanded, reshaped
 
 
 def _parts(input: Tensor, axis: int, lengths: Sequence[int], node: str = "SplitBackward0") -> tuple[Tensor, ...]:
     bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    return tuple([sliced(input, (*[ALL] * axis, slice(start, stop), ...))._named(node) for start, stop in bounds])
+    before = (ALL,) * axis
+    return tuple([sliced(input, (*before, slice(start, stop), ...))._named(node) for start, stop in bounds])
 
 
 def _cannot_join(axis: int, *tensors: Tensor) -> str:
@@ -40,6 +41,22 @@ _cat: Primitive = primitive(
 )
 
 
+def _stacked(xp: Any, axis: int, *arrays: Any) -> Any:
+    key = (ALL,) * axis + (None,)
+    return kernels.concatenate(axis, *[array[key] for array in arrays])
+
+
+_stack: Primitive = primitive(
+    "stack",
+    "axis *tensors",
+    _stacked,
+    [None, lambda g, axis: tuple(slices(g, axis))],
+    linear="tensors",
+    promotion=Promotion.COMMON,
+    batch=lambda axis, *tensors: _stack(axis + 1, *tensors),
+)
+
+
 def tensor_list(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if not isinstance(tensors, (tuple, list)):
         raise TypeError(f"{name}(): argument 'tensors' must be tuple of Tensors, not {type(tensors).__name__}")
@@ -53,13 +70,15 @@ def tensor_list(name: str, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 
 @function("concat", "concatenate")
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    first = next((tensor for tensor in tensor_list("cat", tensors) if tensor.shape != (0,)), None)
-    if first is None:
+    for first in tensor_list("cat", tensors):
+        if first.shape != (0,):
+            break
+    else:
         return _cat(0, *tensors)
     if not first.ndim:
         raise RuntimeError("cat: zero-dimensional tensors cannot be concatenated; use stack")
     axis = axis_of(dim, first.ndim)
-    if first.ndim > 1:  # a tensor of shape (0,) fits anywhere
+    if first.ndim > 1 and (0,) in [tensor.shape for tensor in tensors]:  # that shape fits anywhere
         hollow = (*first.shape[:axis], 0, *first.shape[axis + 1 :])
         tensors = [tensor.view(hollow) if tensor.shape == (0,) else tensor for tensor in tensors]
     return _cat(axis, *tensors)
@@ -74,8 +93,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
                 f"stack expects each tensor to be equal size, but got {list(shape)} at entry 0 and "
                 f"{list(tensor.shape)} at entry {position}"
             )
-    axis = axis_of(dim, len(shape) + 1)
-    return _cat(axis, *[unsqueeze(tensor, axis) for tensor in tensors])._named("StackBackward0")
+    return _stack(axis_of(dim, len(shape) + 1), *tensors)
 
 
 @export()
@@ -109,8 +127,8 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 @export()
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
-    axis, length = axis_with_length("unbind", input, dim)
-    return tuple([select(input, axis, index)._named("UnbindBackward0") for index in range(length)])
+    axis, _ = axis_with_length("unbind", input, dim)
+    return tuple([part._named("UnbindBackward0") for part in slices(input, axis)])
 
 
 @method()

@@ -118,6 +118,8 @@ def draw(shape: Sequence[int], generator: Generator | None, sampler: Callable[[A
         raise TypeError(f"generator must be a torch.Generator, not {type(generator).__name__}")
     if state.observer is not None:
         state.observer.draw(generator)
+    if not state.levels:
+        return wrap(_sample(sampler, generator.numpy, tuple(shape)))
     if any(batching.open_levels[level].randomness == "error" for level in state.levels):
         raise RuntimeError("vmap: called random operation while in randomness error mode; pass randomness= to vmap")
     levels = tuple(level for level in state.levels if batching.open_levels[level].randomness == "different")

@@ -14,6 +14,7 @@ from pullback._core.native import sum_to
 from pullback._ops.arguments import Dims, Shape, axes_of, axis_of, integers, kept_shape, require_floating, shifted
 from pullback._ops.comparison import maximum, minimum, selected
 from pullback._ops.export import constant, export, method
+from pullback._ops.scatter import picked
 from pullback._ops.views import expanded, reshaped
 
 
@@ -107,7 +108,7 @@ _amin = reduction("amin", kernels.amin, _share_among_extremes)
 
 def filled_axes(name: str, input: Tensor, dim: Dims) -> Shape:
     axes = axes_of(dim, input.ndim)
-    if not count_of(input, axes):
+    if not input.numel() and not count_of(input, axes):
         kind = RuntimeError if dim is None or dim == () else IndexError
         raise kind(f"{name}(): cannot reduce over an empty dimension; the shape is {list(input.shape)}")
     return axes
@@ -124,7 +125,7 @@ def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 
 def _position_of(name: str) -> Any:
-    op = reduction(name, lambda xp, x, axes, keepdim: getattr(xp, name)(x, axes[0], keepdims=keepdim))
+    op = reduction(name, lambda xp, x, axes, keepdim: getattr(x, name)(axes[0], keepdims=keepdim))
 
     def find(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
         if dim is None or not input.ndim:
@@ -146,10 +147,8 @@ def _extreme(name: str, overall: Any, position: Any, pairwise: Any) -> Any:
             return pairwise(input, dim if other is None else other)
         if dim is None:
             return overall(input, filled_axes(name, input, None), False)._named(f"{name.title()}Backward1")
-        indices = position(input, dim, True)
-        values = input.gather(dim, indices)
-        if input.ndim and not keepdim:
-            values, indices = values.squeeze(dim), indices.squeeze(dim)
+        indices = position(input, dim, keepdim)
+        values = picked(input, axis_of(dim, input.ndim), indices) if input.ndim else input.clone()
         return ValuesAndIndices(values._named(f"{name.title()}Backward0"), indices)
 
     return export(name=name)(find)
@@ -159,7 +158,7 @@ max, min = _extreme("max", _amax, argmax, maximum), _extreme("min", _amin, argmi
 
 
 def _quantifier(name: str) -> Any:
-    op = reduction(name, lambda xp, x, axes, keepdim: getattr(xp, name)(x, axes, keepdims=keepdim))
+    op = reduction(name, lambda xp, x, axes, keepdim: getattr(x, name)(axes, keepdims=keepdim))
 
     def test(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
         answer = op(input, () if dim in ((), []) else axes_of(dim, input.ndim), keepdim)

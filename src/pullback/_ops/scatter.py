@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from pullback._core import Tensor, dtypes
+import numpy as np
+
+from pullback._core import Tensor, dtypes, wrap
 from pullback._ops.arguments import Number, axis_of
 from pullback._ops.comparison import fill_value
-from pullback._ops.creation import arange
 from pullback._ops.export import export, method
 from pullback._ops.indexing import batched_like, put, put_add, take
 from pullback._ops.views import broadcast_tensors
+
+
+def all_below(index: Tensor, length: int) -> bool:
+    """Whether every element of an int64 tensor is in [0, length)."""
+    unsigned = index._physical.view(np.uint64)
+    if unsigned.size > 1024:
+        return bool(unsigned.max() < length)
+    return not unsigned.size or unsigned.item(unsigned.argmax()) < length  # a quarter of the cost per call
 
 
 def checked_index(name: str, index: Tensor, length: int, error: type[Exception] = RuntimeError) -> Tensor:
@@ -19,8 +29,8 @@ def checked_index(name: str, index: Tensor, length: int, error: type[Exception] 
         if index.dtype is not dtypes.int32 and index.numel():
             raise RuntimeError(f"{name}(): Expected dtype int32 or int64 for index, but got {index.dtype}")
         index = index.to(dtypes.int64)
-    values = index._physical
-    if values.size and values.view("uint64").max() >= length:
+    if not all_below(index, length):
+        values = index._physical
         bad = values[(values < 0) | (values >= length)].flat[0]
         raise error(f"{name}(): index {bad} is out of bounds for a dimension with size {length}")
     return index
@@ -30,16 +40,39 @@ def with_axis(tensor: Tensor) -> Tensor:
     return tensor if tensor.ndim else tensor.view(1)
 
 
-def coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tensor]:
-    """An index tensor for each axis of `input`: `index` along `dim`, and the element's own place elsewhere."""
+def own_places(shape: Sequence[int]) -> list[Tensor]:
+    """For each axis of `shape`, the places along it, as index tensors that broadcast to `shape`."""
+    last = len(shape) - 1
+    return [wrap(np.arange(n).reshape((n,) + (1,) * (last - axis))) for axis, n in enumerate(shape)]
+
+
+def picked(input: Tensor, axis: int, index: Tensor) -> Tensor:
+    """The element at `index` of each line along `axis`. `index` is valid, and may lack that axis."""
+    places = own_places(index.shape)
+    places[axis : axis + (index.ndim == input.ndim)] = [index]
+    return take(input, 0, *places)
+
+
+def coordinates(name: str, input: Tensor, dim: int, index: Tensor, by_rows: bool = True) -> list[Tensor]:
+    """An index tensor for each axis of `input`: `index` along `dim`, and the element's own place elsewhere.
+
+    With `by_rows`, trailing axes that `index` was expanded to cover are left out, so that whole rows move at once.
+    """
     axis = axis_of(dim, input.ndim)
-    if index.ndim != input.ndim or any(i != axis and n > input.shape[i] for i, n in enumerate(index.shape)):
+    if index.ndim != input.ndim or any(
+        i != axis and n > size for i, (n, size) in enumerate(zip(index.shape, input.shape))
+    ):
         raise RuntimeError(
             f"{name}(): the index {list(index.shape)} must have as many dimensions as the input "
             f"{list(input.shape)}, and be no larger apart from dimension {dim}"
         )
-    index = checked_index(name, index, input.shape[axis])
-    return [index if i == axis else arange(n).view(n, *[1] * (index.ndim - 1 - i)) for i, n in enumerate(index.shape)]
+    while by_rows and (last := index.ndim - 1) > axis and index._physical.strides[-1] == 0:
+        if not 0 < index.shape[last] == input.shape[last]:
+            break
+        index = index[..., 0]
+    places = own_places(index.shape)
+    places[axis] = checked_index(name, index, input.shape[axis])
+    return places
 
 
 @export()

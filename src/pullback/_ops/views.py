@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pullback._core import Primitive, Size, Tensor
+from pullback._core import Primitive, Size, Tensor, dtypes
 from pullback._core.define import view as define_view
 from pullback._core.native import expand_array
 from pullback._ops import arguments
@@ -66,7 +66,7 @@ def _inferred(shape: Shape, count: int) -> Shape:
         return shape
     if shape.count(-1) > 1:
         raise RuntimeError(f"only one dimension can be inferred, but the shape is {list(shape)}")
-    if min(shape, default=0) != -1 or known == 0 or count % known:
+    if not shape or min(shape) != -1 or known == 0 or count % known:
         raise RuntimeError(f"shape '{list(shape)}' is invalid for input of size {count}")
     return tuple([count // -known if length == -1 else length for length in shape])
 
@@ -84,7 +84,7 @@ def reshaped(input: Tensor, shape: Sequence[int]) -> Tensor:
 
 @method()
 def view(input: Tensor, *shape: Any, size: Any = None, dtype: Any = None) -> Tensor:
-    if dtype is not None or (shape and hasattr(shape[0], "is_signed") and not isinstance(shape[0], Tensor)):
+    if dtype is not None or (shape and type(shape[0]) is dtypes.dtype):
         return input._view_dtype(dtype or shape[0])
     return _view(input, _inferred(integers(shape, size), input.numel()))
 
@@ -159,7 +159,7 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
 def t(input: Tensor) -> Tensor:
     if input.ndim > 2:
         raise RuntimeError(f"t() expects a tensor with <= 2 dimensions, but self is {input.ndim}D")
-    return transpose(input, 0, -1)._named("TBackward0")
+    return (_transpose(input, 0, input.ndim - 1) if input.ndim else alias(input))._named("TBackward0")
 
 
 @attribute("H")

@@ -182,7 +182,7 @@ def scatter_reduce(
     if not index.numel():
         return input.clone()
     target, index = with_axis(input), with_axis(index)
-    places = _flattened(target.shape, coordinates("scatter_reduce", target, dim, index))
+    places = _flattened(target.shape, coordinates("scatter_reduce", target, dim, index, by_rows=False))
     return _reduced(input, places, covered_part("scatter_reduce", src, index), reduce, include_self)
 
 

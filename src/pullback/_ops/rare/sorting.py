@@ -14,7 +14,7 @@ from pullback._ops.arguments import axis_of, require_floating, require_same_dtyp
 from pullback._ops.comparison import keep
 from pullback._ops.export import constant, export
 from pullback._ops.reductions import ValuesAndIndices, filled_axes
-from pullback._ops.scatter import with_axis
+from pullback._ops.scatter import picked, with_axis
 
 
 def _positions(name: str, parameters: str, kernel: Callable[..., Any]) -> Callable[..., Tensor]:
@@ -78,7 +78,8 @@ _records = _positions(
 
 
 def _picked(input: Tensor, dim: int, indices: Tensor, keepdim: bool = True) -> ValuesAndIndices:
-    values = input.gather(dim, indices)
+    values = picked(input, axis_of(dim, input.ndim), indices) if input.ndim else input.gather(dim, indices)
+    values._named("GatherBackward0")
     if keepdim:
         return ValuesAndIndices(values, indices)
     return ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))

@@ -12,7 +12,6 @@ import numpy as np
 from pullback import _kernels as kernels
 from pullback._core import Tensor
 from pullback._ops.arguments import Shape
-from pullback._ops.indexing import take
 
 Sizes = int | Sequence[int]
 
@@ -59,12 +58,6 @@ def require_room(shape: Sequence[int]) -> None:
     """Refuse an impossible result before working out indices for it, which could exhaust the memory slowly."""
     if math.prod(shape) > 2**26:
         kernels.empty(tuple(shape), np.dtype(np.float32))
-
-
-def rows_taken(x: Tensor, axis: int, places: Tensor) -> Tensor:
-    """`take` along an inner axis, through the fast kernels for whole rows."""
-    taken = take(x.movedim(axis, 0).contiguous(), 0, places)
-    return taken.movedim(tuple(range(places.ndim)), tuple(range(axis, axis + places.ndim)))
 
 
 def written(input: Tensor, result: Tensor, inplace: bool) -> Tensor:

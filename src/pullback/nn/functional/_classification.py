@@ -14,15 +14,15 @@ from pullback._ops.indexing import take
 from pullback._ops.joining import stack
 from pullback._ops.losses import mean_surprise
 from pullback._ops.products import linear
-from pullback._ops.scatter import checked_index
+from pullback._ops.scatter import all_below, checked_index, picked
 from pullback._ops.softmax import log_softmax
 from pullback.nn.functional._checks import not_a_tensor, require_shape
 from pullback.nn.functional._losses import Flag, chosen_reduction, reduced
 from pullback.nn.functional._padding import pad
 
 
-def _as_rows(name: str, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """Scores of [N, C, *] or [C] as [rows, C], and one int64 label for each row."""
+def _as_batch(name: str, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Scores of [N, C, *] or [C] as [N, C, *], and int64 labels of [N, *]."""
     if not scores.ndim or (scores.ndim > 1 and target.ndim and scores.shape[0] != target.shape[0]):
         raise ValueError(
             f"{name}: Expected input batch_size ({list(scores.shape)}) to match target ({list(target.shape)})"
@@ -31,8 +31,8 @@ def _as_rows(name: str, scores: Tensor, target: Tensor) -> tuple[Tensor, Tensor]
         raise RuntimeError(f"{name}: expected scalar type Long for the target, but found {target.dtype}")
     if scores.ndim > 1 or target.shape != (1,):
         require_shape(name, "a target", target, (scores.shape[0], *scores.shape[2:]) if scores.ndim > 1 else ())
-    rows = scores.unsqueeze(0) if scores.ndim == 1 else scores if scores.ndim == 2 else scores.movedim(1, -1)
-    return rows.flatten(0, -2), target.flatten().to(dtypes.int64)
+    labels = target if target.dtype is dtypes.int64 else target.to(dtypes.int64)
+    return (scores, labels) if scores.ndim > 1 else (scores.unsqueeze(0), labels.view(1))
 
 
 def _check_weight(name: str, weight: Tensor | None, classes: int, dtype: dtypes.dtype) -> None:
@@ -41,24 +41,32 @@ def _check_weight(name: str, weight: Tensor | None, classes: int, dtype: dtypes.
         raise RuntimeError(f"{name}: expected a weight of {dtype}, but found {weight.dtype}")
 
 
+def _all_count(labels: Tensor, classes: int, ignore: int) -> bool:
+    """Whether the labels are valid, and none is ignored."""
+    return all_below(labels, classes) and not (0 <= ignore < classes and (labels._physical == ignore).any())
+
+
 def _surprise(
     name: str, scores: Tensor, target: Tensor, weight: Tensor | None, ignore: int, reduction: str, smoothing: float
 ) -> Tensor:
-    rows, labels = _as_rows(name, scores, target)
-    count, classes = rows.shape
+    batch, labels = _as_batch(name, scores, target)
+    classes, counted = batch.shape[1], None
     _check_weight(name, weight, classes, scores.dtype)
-    ignored = labels == ignore
-    labels = checked_index(name, labels.masked_fill(ignored, 0), classes, IndexError)
-    losses = -take(rows.flatten(), 0, arange(count) * classes + labels)
+    if not _all_count(labels, classes, ignore):
+        counted = labels != ignore
+        labels = checked_index(name, labels.where(counted, 0), classes, IndexError)
+    losses = -picked(batch, 1, labels)
     shares = None if weight is None else take(weight, 0, labels)
     if shares is not None:
         losses = losses * shares
     if smoothing:
-        losses = losses * (1 - smoothing) - (rows if weight is None else rows * weight).sum(1) * (smoothing / classes)
-    losses = losses.masked_fill(ignored, 0)
-    if reduction == "mean":
-        return losses.sum() / ((~ignored).sum() if shares is None else shares.masked_fill(ignored, 0).sum())
-    return reduced(losses.view(target.shape if scores.ndim > 1 else ()), reduction)
+        weighted = batch if weight is None else batch * weight.view(classes, *[1] * (batch.ndim - 2))
+        losses = losses * (1 - smoothing) - weighted.sum(1) * (smoothing / classes)
+    if counted is not None:
+        losses, shares = losses.where(counted, 0), counted if shares is None else shares.where(counted, 0)
+    if reduction == "mean" and shares is not None:
+        return losses.sum() / shares.sum()
+    return reduced(losses if scores.ndim > 1 else losses.view(()), reduction)
 
 
 def nll_loss(
@@ -76,14 +84,11 @@ def nll_loss(
     return _surprise("nll_loss", input, target, weight, ignore_index, reduction, 0.0)._named("NllLossBackward0")
 
 
-def _all_count(input: Tensor, target: Tensor, ignore_index: int) -> bool:
-    """Whether this is a plain batch of valid labels, of which none is ignored."""
+def _is_plain_batch(input: Tensor, target: Tensor, ignore: int) -> bool:
     if input.ndim != 2 or target.dtype is not dtypes.int64:
         return False
-    (count, classes), labels = input.shape, target._physical
-    if target.shape != (count,) or not labels.size or labels.view(np.uint64).max() >= classes:
-        return False
-    return ignore_index < 0 or not (labels == ignore_index).any()
+    count, classes = input.shape
+    return count > 0 and target.shape == (count,) and _all_count(target, classes, ignore)
 
 
 def cross_entropy(
@@ -101,7 +106,7 @@ def cross_entropy(
         raise not_a_tensor("cross_entropy", "target", target)
     axis = 1 if input.ndim > 1 else 0
     scores = log_softmax(input, axis)
-    if reduction == "mean" and weight is None and not label_smoothing and _all_count(input, target, ignore_index):
+    if reduction == "mean" and weight is None and not label_smoothing and _is_plain_batch(input, target, ignore_index):
         return mean_surprise(scores, target)
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"cross_entropy: label_smoothing must be between 0.0 and 1.0. Got: {label_smoothing}")

@@ -9,7 +9,7 @@ import numpy as np
 from pullback._core import Tensor, wrap
 from pullback._ops.arguments import Shape
 from pullback._ops.indexing import put_add, take
-from pullback.nn.functional._checks import Sizes, batched, per_axis, require_room, rows_taken
+from pullback.nn.functional._checks import Sizes, batched, per_axis, require_room
 from pullback.nn.functional._padding import pad
 
 
@@ -35,7 +35,7 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     size = tuple(batched("unfold", input, 2).shape)[2:]
     places, (top, left) = _patch_places("unfold", size, kernel_size, dilation, padding, stride)
     planes = (pad(input, (left, left, top, top)) if top or left else input).flatten(-2)
-    return rows_taken(planes, planes.ndim - 1, places).contiguous().flatten(-3, -2)
+    return take(planes, planes.ndim - 1, places).flatten(-3, -2)
 
 
 def fold(

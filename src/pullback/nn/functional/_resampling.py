@@ -17,7 +17,7 @@ from pullback._ops.indexing import take
 from pullback._ops.joining import stack
 from pullback._ops.pooling import sum_pool_backward
 from pullback.nn.functional import _pooling
-from pullback.nn.functional._checks import per_axis, require_room, rows_taken
+from pullback.nn.functional._checks import per_axis, require_room
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 
@@ -60,7 +60,7 @@ def _resized(x: Tensor, axis: int, count: int, scale: float | None, mode: str, a
         sources = (outputs + (0.5 if mode == "nearest-exact" else 0)).astype(np.float32) * np.float32(step)
         if mode == "nearest" and x.ndim == 4 and count in (length, 2 * length):
             sources = outputs * length // count
-        return rows_taken(x, axis, wrap(np.minimum(sources.astype(np.int64), length - 1)))
+        return take(x, axis, wrap(np.minimum(sources.astype(np.int64), length - 1)))
     if count == length and not smooth and mode != "bicubic":
         return x
     if smooth:
