@@ -11,6 +11,7 @@ __all__ = ["Final", "ScriptModule", "annotate", "script", "trace"]
 
 script = script_method = script_if_tracing = export = ignore = unused = interface = _absent.unchanged
 _overload = _overload_method = _absent.unchanged
+trace_module = _absent.unchanged
 is_scripting = is_tracing = _absent.never
 save = load = _absent.refusal(
     "pullback has no TorchScript files; save the module's state_dict() with torch.save", NotImplementedError

@@ -220,3 +220,17 @@ def test_copied_and_pickled_networks_train_on_their_own():
         with autograd.record():
             twin(nd.array([[1, 2]])).backward()
         assert_allclose([twin.weight.grad(), net.weight.grad()], [[[1, 2]], [[0, 0]]])
+
+
+def test_parts_out_of_scope_can_be_imported_and_refuse_when_used():
+    from pullback.mxnet import contrib, image, np, npx
+    from pullback.mxnet.gluon import model_zoo
+
+    for module, name in [(contrib, "text"), (image, "imread"), (np, "ones"), (npx, "set_np"), (model_zoo, "vision")]:
+        with pytest.raises(NotImplementedError, match=f"{name}.*out of scope"):
+            getattr(module, name)
+
+
+def test_a_convolution_prints_as_in_mxnet():
+    layer = mx.gluon.nn.Conv2D(4, 3, padding=1, in_channels=6)
+    assert repr(layer) == "Conv2D(6 -> 4, kernel_size=(3, 3), stride=(1, 1), padding=(1, 1))"

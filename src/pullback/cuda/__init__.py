@@ -10,6 +10,8 @@ is_available = is_initialized = is_bf16_supported = is_tf32_supported = is_curre
 device_count = memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = _absent.none_counted
 manual_seed = manual_seed_all = seed = seed_all = set_rng_state_all = _absent.no_effect
 empty_cache = synchronize = reset_peak_memory_stats = reset_max_memory_allocated = _absent.no_effect
+ipc_collect = reset_accumulated_memory_stats = reset_max_memory_cached = _absent.no_effect
+memory_cached = max_memory_cached = _absent.none_counted
 init = current_device = current_stream = default_stream = mem_get_info = _absent.refusal(_REASON)
 get_device_name = get_device_capability = get_device_properties = _absent.refusal(_REASON)
 get_rng_state = set_rng_state = _absent.refusal(_REASON)
@@ -21,6 +23,14 @@ FloatTensor, DoubleTensor, HalfTensor, LongTensor, IntTensor, ByteTensor, BoolTe
     for prefix in ("Float", "Double", "Half", "Long", "Int", "Byte", "Bool")
 )
 stream = _absent.no_effect_within
+
+
+def memory_stats(device: object = None) -> dict[str, int]:
+    return {}
+
+
+def get_arch_list() -> list[str]:
+    return []
 
 
 def get_rng_state_all() -> list[object]:

@@ -29,8 +29,16 @@ from pullback.mxnet.context import Context, cpu, cpu_pinned, current_context, gp
 __version__ = "1.9.1"  # the release whose API this follows
 nd = ndarray
 
-_SHORT_NAMES = {"init": "initializer", "sym": "symbol", "mod": "module", "kv": "kvstore"}
-_LOADED_ON_USE = {"gluon", "io", "lr_scheduler", "metric", "optimizer", "test_utils", *_SHORT_NAMES.values()}
+_SHORT_NAMES = {
+    "init": "initializer",
+    "sym": "symbol",
+    "mod": "module",
+    "kv": "kvstore",
+    "img": "image",
+    "np": "numpy",
+    "npx": "numpy_extension",
+}
+_LOADED_ON_USE = {"contrib", "gluon", "io", "lr_scheduler", "metric", "optimizer", "test_utils", *_SHORT_NAMES.values()}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,7 @@ import importlib
 from pullback.nn.modules import *  # noqa: F403
 
 # isort: split
-from pullback.nn import attention, functional, grad, init, modules, parallel, parameter
+from pullback.nn import attention, common_types, functional, grad, init, modules, parallel, parameter
 from pullback.nn.parallel import DataParallel
 from pullback.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
 

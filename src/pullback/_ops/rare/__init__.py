@@ -10,7 +10,7 @@ NAMES: dict[str, tuple[str, str, str]] = {
         "as_strided_copy detach_ detach_copy diagonal_copy expand_copy get_device is_inference permute_copy "
         "resize_as_ select_copy split_copy split_with_sizes_copy squeeze_copy t_copy transpose_copy unbind_copy "
         "unfold_copy unsqueeze_copy view_copy",
-        "apply_",
+        "apply_ hardshrink prelu",
     ),
     "arranging": (
         "adjoint dsplit fliplr flipud hsplit repeat_interleave roll rot90 tensor_split tile vsplit",
@@ -30,7 +30,7 @@ NAMES: dict[str, tuple[str, str, str]] = {
     ),
     "complex_and_sparse": (
         "imag istft",
-        "complex polar real sparse_coo_tensor sparse_csc_tensor sparse_csr_tensor view_as_complex view_as_real",
+        "complex polar real sparse_coo_tensor sparse_csc_tensor sparse_csr_tensor spmm view_as_complex view_as_real",
         "cdouble cfloat chalf coalesce sparse_mask to_dense to_sparse to_sparse_coo to_sparse_csc to_sparse_csr",
     ),
     "contractions": (

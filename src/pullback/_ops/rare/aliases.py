@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import pullback
 from pullback._core import Tensor
 from pullback._ops.devices import contiguous_format
 from pullback._ops.export import export, function, method
@@ -43,6 +44,16 @@ def as_strided_(input: Tensor, size: Sequence[int], stride: Sequence[int], stora
 @export()
 def is_same_size(input: Tensor, other: Tensor) -> bool:
     return input.shape == other.shape
+
+
+@method()
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    return pullback.hardshrink(input, lambd)
+
+
+@method()
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    return pullback.prelu(input, weight)
 
 
 @method()

@@ -54,8 +54,13 @@ class _Conv(Affine):
         return "conv"
 
     def _summary(self) -> str:
-        options = ", ".join(f"{name}={self._kwargs[name]}" for name in ("kernel", "stride", "pad"))
-        return f"{self._channels}, {options}" + (f", {self.act}" if self.act else "")
+        options, shape = self._kwargs, self.weight.shape
+        parts = [f"{shape[1] or None} -> {shape[0]}, kernel_size={options['kernel']}, stride={options['stride']}"]
+        for label, name, default in (("padding", "pad", 0), ("dilation", "dilate", 1), ("output_padding", "adj", 0)):
+            if any(size != default for size in options.get(name, ())):
+                parts.append(f"{label}={options[name]}")
+        parts += [f"groups={options['num_group']}"] * (options["num_group"] != 1) + ["bias=False"] * options["no_bias"]
+        return ", ".join([*parts, str(self.act)] if self.act else parts)
 
     def _weight_shape(self, in_channels: int) -> tuple[int, ...]:
         first, second = (

@@ -1,0 +1,5 @@
+"""The path by which PyTorch defines autocast."""
+
+from pullback.cuda.amp import autocast, custom_bwd, custom_fwd
+
+__all__ = ["autocast", "custom_bwd", "custom_fwd"]

@@ -1,0 +1,90 @@
+"""Less central names that programs and pickles reach for."""
+
+import importlib
+import sys
+import types
+
+import numpy as np
+import pytest
+
+import pullback as torch
+from pullback.autograd import forward_ad
+
+X = torch.tensor([-1.0, 0.25, 2.0])
+
+
+def test_return_types_recognise_results_and_build_them_from_one_sequence():
+    assert isinstance(X.max(0), torch.return_types.max)
+    assert isinstance(torch.linalg.qr(torch.eye(2)), torch.return_types.linalg_qr)
+    assert not isinstance(X.aminmax(), torch.return_types.max)
+    assert torch.return_types.topk((X, None), {}).values is X
+
+
+def test_activations_as_methods():
+    assert X.hardshrink().tolist() == [-1, 0, 2]
+    assert X.hardshrink(lambd=1.5).tolist() == [0, 0, 2]
+    assert X.prelu(torch.tensor([0.5])).tolist() == [-0.5, 0.25, 2]
+
+
+def test_flattening_dense_tensors_and_back():
+    tensors = [X, torch.arange(6.0).view(2, 3).T]
+    flat = torch._utils._flatten_dense_tensors(tensors)
+    assert flat.shape == (9,)
+    assert all(map(torch.equal, torch._utils._unflatten_dense_tensors(flat, tensors), tensors))
+
+
+def test_fft_and_sparse_refuse_with_the_reason():
+    with pytest.raises(NotImplementedError, match=r"fft\.rfft2 needs complex tensors"):
+        torch.fft.rfft2(X)
+    with pytest.raises(NotImplementedError, match=r"sparse\.mm needs sparse tensors"):
+        torch.sparse.mm(X, X)
+
+
+@pytest.mark.parametrize("n", [1, 4, 5])
+def test_real_fft_helpers_match_numpy(n):
+    grid = np.arange(3 * n).reshape(3, n)
+    for name in ("fftshift", "ifftshift"):
+        for dim in (None, -1):
+            assert (
+                getattr(torch.fft, name)(torch.tensor(grid), dim).tolist() == getattr(np.fft, name)(grid, dim).tolist()
+            )
+    for name in ("fftfreq", "rfftfreq"):
+        found = getattr(torch.fft, name)(n, 0.5)
+        assert found.dtype is torch.float32
+        np.testing.assert_allclose(found, getattr(np.fft, name)(n, 0.5), rtol=1e-6)
+
+
+@pytest.mark.parametrize("package", ["pullback.amp", "pullback.cuda.amp"])
+def test_amp_by_its_defining_modules(package):
+    amp = importlib.import_module(package)
+    assert importlib.import_module(f"{package}.grad_scaler").GradScaler is amp.GradScaler
+    assert importlib.import_module(f"{package}.autocast_mode").autocast is amp.autocast
+
+
+def test_unpack_dual_gives_the_given_tangent_until_either_is_written():
+    first, second = torch.ones(3), torch.ones(3)
+    with forward_ad.dual_level():
+        a, b = forward_ad.make_dual(X.clone(), first), forward_ad.make_dual(X.clone(), second)
+        assert forward_ad.unpack_dual(a).tangent is first
+        a.mul_(2)
+        second.zero_()
+        assert forward_ad.unpack_dual(a).tangent.tolist() == [2, 2, 2] and first.tolist() == [1, 1, 1]
+        assert forward_ad.unpack_dual(b).tangent.tolist() == [1, 1, 1]
+    assert not forward_ad._given
+
+
+def test_summary_writer_hands_arrays_to_tensorboardx(monkeypatch):
+    class Writer:
+        def add_scalars(self, tag, values, step=None):
+            return values, step
+
+    name = "pullback.utils.tensorboard"
+    monkeypatch.delitem(sys.modules, name, raising=False)
+    monkeypatch.setitem(sys.modules, "tensorboardX", None)
+    with pytest.raises(ModuleNotFoundError, match="pip install tensorboardX"):
+        importlib.import_module(name)
+    monkeypatch.setitem(sys.modules, "tensorboardX", types.SimpleNamespace(SummaryWriter=Writer))
+    writer = importlib.import_module(name).SummaryWriter()
+    del sys.modules[name], torch.utils.tensorboard
+    values, step = writer.add_scalars("loss", {"a": X.bfloat16().requires_grad_()}, step=3)
+    assert type(values["a"]) is np.ndarray and values["a"].tolist() == X.tolist() and step == 3
