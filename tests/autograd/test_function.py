@@ -90,6 +90,7 @@ LEAVES_THE_GRAPH = {
     "saved intermediate": (saving_the_slope, lambda ctx, g: g * ctx.saved_tensors[0]),
     "kept tensor": (keeping(torch.cos), lambda ctx, g: g * ctx.kept),
     "kept in a list": (keeping(lambda x: [x.cos()]), lambda ctx, g: g * ctx.kept[0]),
+    "kept as a parameter": (keeping(lambda x: torch.nn.Parameter(x.cos(), False)), lambda ctx, g: g * ctx.kept),
     "kept in place": (keeping(lambda x: torch.ones_like(x).mul_(x.cos())), lambda ctx, g: g * ctx.kept),
     "kept array": (keeping(lambda x: np.cos(x.numpy())), lambda ctx, g: g * torch.from_numpy(ctx.kept)),
     "kept from an array": (keeping(lambda x: torch.from_numpy(np.cos(x.numpy()))), lambda ctx, g: g * ctx.kept),
@@ -308,3 +309,64 @@ def test_vmap_rule_serves_a_numpy_function():
     assert torch.allclose(func.vmap(func.grad(lambda row: sine(row).sum()), 1, 1)(x), x.cos())
     with pytest.raises(RuntimeError, match="vmap"):
         func.vmap(function(numpy_sine, exact))(x)
+
+
+CONTAINERS = {
+    "list": (lambda k: [k], lambda kept: kept[0]),
+    "dict": (lambda k: {"k": k}, lambda kept: kept["k"]),
+    "nested": (lambda k: ([(k, 1)], None), lambda kept: kept[0][0][0]),
+    "array": (lambda k: k.numpy(), torch.from_numpy),
+}
+
+
+@pytest.mark.parametrize("put, get", CONTAINERS.values(), ids=CONTAINERS)
+@pytest.mark.parametrize("write", [lambda k: k.add_(5), lambda k: setattr(k, "data", k + 5)])
+def test_value_kept_in_a_container_survives_a_write(put, get, write):
+    def forward(ctx, x, k):
+        ctx.kept = put(k)
+        return x * k
+
+    x, k = leaf(1.0), torch.tensor([2.0])
+    y = function(forward, lambda ctx, g: (g * get(ctx.kept), None))(x, k)
+    write(k)
+    assert grad(y, x)[0].item() == 2
+
+
+def test_backward_may_write_to_a_list_that_the_caller_passed():
+    def forward(ctx, x, log):
+        ctx.log = log
+        return x * 2
+
+    def backward(ctx, g):
+        ctx.log[0].add_(g)
+        return 2 * g, None
+
+    log = [torch.ones(1)]
+    y = function(forward, backward)(leaf(1.0), log)
+    log[0].zero_()
+    (3 * y).backward()
+    assert log[0].item() == 3
+
+
+def test_backward_may_return_a_buffer_that_it_reuses():
+    buffer, x, w = torch.zeros(1).double(), leaf(1.0), leaf(1.0)
+    double = function(lambda ctx, x: x * 2, lambda ctx, g: torch.mul(g, 2, out=buffer))
+    (3 * double(x) + 5 * double(w)).backward()
+    assert (x.grad.item(), w.grad.item()) == (6, 10)
+
+
+@pytest.mark.parametrize(
+    "attach",
+    [
+        lambda y, through: y.register_hook(through),
+        lambda y, through: y.grad_fn.register_prehook(lambda g: (through(g[0]),)),
+        lambda y, through: y.grad_fn.register_hook(lambda g, _: (through(g[0]),)),
+    ],
+)
+def test_hook_may_return_a_buffer_that_it_reuses(attach):
+    buffer, x, w = torch.zeros(1).double(), leaf(1.0), leaf(1.0)
+    a, b = x.clone(), w.clone()
+    for each in (a, b):
+        attach(each, buffer.copy_)
+    (3 * a + 5 * b).backward()
+    assert (x.grad.item(), w.grad.item()) == (3, 5)

@@ -136,7 +136,7 @@ cdef class Pass:
             gradients = as_list(gradients)
             self.state.in_rule = False
             node._hooks.on_gradients(node, make_private(<list>gradients))
-            gradients = from_list(node, <list>gradients)
+            gradients = from_list(node, make_private(<list>gradients))
         if self.targets is not None and node in self.targets:
             found = self.targets[node]
             for index in found:
@@ -178,6 +178,8 @@ cdef class Pass:
         if node_hooks is not None:
             self.state.in_rule = False
             node_hooks.before_node(node, gradients)
+            if node_hooks.before:
+                make_private(gradients)
         shown = tuple(gradients) if node_hooks is not None and node_hooks.after else None
         self.state.in_rule = node.primitive is not None
         if node.primitive is not None:
@@ -185,6 +187,8 @@ cdef class Pass:
         else:
             needs = tuple([self.wants(node, position) for position in range(len(node.edges))])
             results = list(node._backward(tuple(make_private(gradients)), needs))
+            gradients.clear()
+            make_private(results)
         if len(results) != len(node.edges):
             raise RuntimeError(f"{node.name()} returned {len(results)} gradients for {len(node.edges)} inputs")
         if shown is not None:
@@ -194,6 +198,7 @@ cdef class Pass:
                     results[position] = fit(results[position], output, self.state)
             self.state.in_rule = False
             node_hooks.after_node(node, make_private(results), shown)
+            make_private(results)
         return results
 
     cdef list apply_rules(self, Node node, object gradient):
@@ -280,7 +285,7 @@ cdef class Pass:
             pending.totals[index] = add_gradient(total, gradient, output, self.state)
         return 0
 
-    cdef int finish_leaves(self, bint accumulate) except -1:
+    cdef int finish_leaves(self, bint accumulate, list seeds) except -1:
         cdef Accumulator node
         cdef list arrived = []
         for node in self.leaves:
@@ -296,6 +301,9 @@ cdef class Pass:
                     check_accumulation(<TensorBase>leaf, <TensorBase>gradients[0])
                     arrived.append((node, leaf, gradients))
         self.state.in_rule = True
+        if any([is_among((<TensorBase>leaf).gradient, seeds) for _, leaf, _ in arrived]):
+            for node, leaf, gradients in arrived:  # adding to that `.grad` would change gradients still to be added
+                make_private(<list>gradients)
         with accumulation_lock:
             for node, leaf, gradients in arrived:
                 self.state.node = node
@@ -305,6 +313,15 @@ cdef class Pass:
             if node._hooks is not None:
                 node._hooks.after_accumulation(node, leaf, gradients)
         return 0
+
+
+cdef bint is_among(TensorBase tensor, list others) except -1:
+    """Whether `tensor` shares its storage with one of `others`."""
+    if tensor is not None:
+        for other in others:
+            if is_tensor(other) and (<TensorBase>other).storage is tensor.storage:
+                return True
+    return False
 
 
 cdef inline bint is_accumulator(Node node) except -1:
@@ -335,7 +352,7 @@ cdef list fill_gradients(Node node, list gradients):
 
 
 cdef list make_private(list gradients):
-    """Make each gradient safe for the user's code to edit."""
+    """Part each gradient from the user's code, which may edit what it is given and reuse what it returned."""
     cdef Py_ssize_t index
     for index in range(len(gradients)):
         gradient, gradients[index] = gradients[index], None
@@ -461,11 +478,11 @@ def run_backward(list roots not None, list seeds not None, list targets, bint re
     state.grad_enabled, state.inference, state.in_rule, state.callbacks = create, False, True, []
     state.backward_depth += 1
     try:
-        seeds = list(seeds)
+        undelivered = list(seeds)
         for position, (node, index) in enumerate(roots):
-            run.deliver(<Node>node, index, seeds, position)
+            run.deliver(<Node>node, index, undelivered, position)
         run.run()
-        run.finish_leaves(to_leaves)
+        run.finish_leaves(to_leaves, seeds)
         for callback in state.callbacks:
             callback()
         found = [run.targets[node].get(index) for node, index in targets or ()]

@@ -241,6 +241,8 @@ cdef class TensorBase:
             raise TypeError(f"{cls.__name__} is not a subclass of Tensor")
         cdef TensorBase tensor = allocate_tensor(<PyTypeObject*>cls)
         share_memory(tensor, self)
+        if thread_state().watch is not None:
+            tensor.cut = cut_of((self,), f"{cls.__name__}()" if self.requires_grad else None, True, thread_state(), True)
         if thread_state().observer is not None:
             thread_state().observer.detach(self, tensor, f"{cls.__name__}()")
         return tensor
