@@ -124,3 +124,11 @@ def test_function_may_write_to_its_argument():
     loss = checkpoint(lambda h: h.mul_(2).sin(), hidden).sum()
     assert torch.equal(grad(loss, x)[0], 2 * (2 * x).cos())
     assert hidden.tolist() == [1, -2]
+
+
+def test_values_that_only_changed_places_are_refused():
+    x, state = torch.tensor([1.0, 2.0, 3.0], requires_grad=True), {"order": torch.tensor([0, 1, 2])}
+    y = checkpoint(lambda x: x[state["order"]].sin(), x)
+    state["order"] = torch.tensor([2, 0, 1])
+    with pytest.raises(RuntimeError, match="did not repeat"):
+        grad(y[0], x)

@@ -13,6 +13,7 @@ import contextlib
 import random
 import sys
 import weakref
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -115,9 +116,10 @@ class _Surroundings(Observer):
 
 
 def _fingerprint(tensor: Tensor) -> tuple[Any, ...]:
+    """A plain sum would miss values that changed places, as under another permutation or mask."""
     array = tensor._physical
-    words = array.view(f"u{array.itemsize}")
-    return tensor.shape, tensor.dtype, int(kernels.sum(words, tuple(range(words.ndim)), False))
+    dense = array if array.flags.c_contiguous else kernels.copy(array)
+    return tensor.shape, tensor.dtype, zlib.crc32(dense.reshape(-1).view(np.uint8).data)
 
 
 class _Placeholder:
