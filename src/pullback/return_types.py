@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pullback._ops.rare import counting, decompositions, determinants, least_squares, numbers, solving, statistics
-from pullback._ops.reductions import ValuesAndIndices
+from pullback._ops.return_types import RETURN_TYPES
 
 
 class _ReturnType(type):
@@ -21,7 +21,7 @@ class _ReturnType(type):
 
 
 for _kind, _names in {
-    ValuesAndIndices: "cummax cummin kthvalue max median min mode nanmedian sort topk",
+    **{kind: name for name, kind in RETURN_TYPES.items()},
     counting.Histogram: "histogram",
     decompositions.Eigh: "linalg_eigh",
     decompositions.OldSVD: "svd",

@@ -118,3 +118,20 @@ def test_straight_through_edit_has_the_new_value_and_the_old_history():
 def test_impossible_size_is_refused(make):
     with pytest.raises(RuntimeError):
         make(10**7, 10**7)
+
+
+def test_as_strided_view_of_a_constant_shares_its_later_history():
+    x, written, read = torch.ones(2, requires_grad=True), torch.zeros(2, 2), torch.zeros(2, 2)
+    written.as_strided((2,), (3,)).add_(2 * x)
+    diagonal = read.as_strided((2,), (3,))
+    read += 3 * x
+    assert grad(written.sum() + diagonal.sum(), x)[0].tolist() == [5, 5]
+
+
+@pytest.mark.parametrize("which", [0, 1])
+def test_seed_may_be_a_grad_that_the_pass_adds_to(which):
+    leaves = [torch.ones(1, requires_grad=True) for _ in range(2)]
+    for each in leaves:
+        each.grad = torch.ones(1)
+    (leaves[0] + leaves[1]).backward(leaves[which].grad)
+    assert [each.grad.item() for each in leaves] == [2, 2]

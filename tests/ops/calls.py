@@ -73,6 +73,16 @@ DTYPES = {
 }
 
 VALUES = {
+    "T([v[:1], v[1:2]])": [3, 4],
+    "x[[i[1], i[0]]]": 2,
+    "x[[..., 0]]": [0, 3],
+    "v.add(i.byte(), alpha=200)": [403, 4, 405],
+    "sq.clone().addmm_(2, -1, sq, t.eye(2))": [[1, 2], [4, 5]],
+    "t.addmm(2, sq, -1, sq, t.eye(2))": [[1, 2], [4, 5]],
+    "x.resize(3, 2)": [[0, 1], [2, 3], [4, 5]],
+    "t.eye(2, out=t.LongTensor())": [[1, 0], [0, 1]],
+    "isinstance(x.topk(1), t.return_types.topk)": True,
+    "repr(v.max(0)) == 'torch.return_types.max(\\nvalues=tensor(5.),\\nindices=tensor(2))'": True,
     "x + v[:2, None]": [[3, 4, 5], [7, 8, 9]],
     "list((t.ones(2, 1, 0) * t.ones(3, 1)).shape)": [2, 3, 0],
     "x[:, i]": [[2, 0, 2], [5, 3, 5]],

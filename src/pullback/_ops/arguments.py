@@ -82,6 +82,11 @@ def number(value: Any, what: str) -> Number:
     return value.item()
 
 
+def real(value: Any, what: str) -> float:
+    """`float(value)`, refused where that would lose a gradient."""
+    return float(value if type(value) is float or type(value) is int else number(value, what))
+
+
 def require_floating(name: str, tensor: Tensor) -> None:
     if not tensor.is_floating_point():
         raise RuntimeError(f"{name}(): expected a floating point tensor, but got {tensor.dtype}")

@@ -71,7 +71,10 @@ def _scaled_sum(input: Any, other: Any, legacy: Any, alpha: Any, sign: int) -> t
     if isinstance(alpha, float) and not common_dtype((input, other)).is_floating_point:
         raise RuntimeError("For integral input tensors, argument alpha must not be a floating point number.")
     if alpha != 1:
-        other = other * (bool(alpha) if common_dtype((input, other)) is dtypes.bool else alpha)
+        dtype = common_dtype((input, other))  # in a narrower one, the product could wrap around
+        other = (other.to(dtype) if isinstance(other, Tensor) else other) * (
+            bool(alpha) if dtype is dtypes.bool else alpha
+        )
     return _add if sign > 0 else _sub, input, other
 
 

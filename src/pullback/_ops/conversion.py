@@ -204,7 +204,12 @@ def real(input: Tensor) -> Tensor:
     return input
 
 
-for _name, _value in {"nelement": Tensor.numel, "ndimension": Tensor.dim, "__array_priority__": 1000}.items():
+for _name, _value in {
+    "nelement": Tensor.numel,
+    "ndimension": Tensor.dim,
+    "__array_priority__": 1000,
+    "volatile": False,
+}.items():
     setattr(Tensor, _name, _value)
 
 

@@ -103,7 +103,12 @@ def new_full(input: Tensor, size: Sequence[int], fill_value: Any, *, dtype: Any 
 def _leaves(data: Any, found: dict[type, Any], depth: int = 0) -> Any:
     """`data` with its tensors as arrays. `found` gains a sample of each kind of element."""
     if isinstance(data, Tensor):
-        data = data._escape()
+        if depth and data.numel() != 1:
+            raise ValueError(
+                f"only one element tensors can be converted to Python scalars, but a list holds one of shape "
+                f"{list(data.shape)}; use torch.stack"
+            )
+        data = data._escape().reshape(()) if depth else data._escape()
     if isinstance(data, (np.ndarray, np.generic)):
         found[data.dtype.type] = data
     elif isinstance(data, (int, float, complex)):

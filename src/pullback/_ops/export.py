@@ -34,24 +34,46 @@ def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
+def blame_argument(name: str, error: AttributeError) -> Exception:
+    """A TypeError, if `error` came of taking something else for a tensor. Otherwise `error`."""
+    if hasattr(Tensor, error.name or "?") and not isinstance(error.obj, Tensor):
+        return TypeError(f"{name}(): expected a Tensor, but got {type(error.obj).__name__}")
+    return error
+
+
+def expecting_tensors(function: F, module: str) -> F:
+    """`function` as a member of `module`, raising TypeError for an operand that is not a tensor."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except AttributeError as error:
+            raise blame_argument(function.__name__, error) from None
+
+    call.__module__ = module
+    return call  # type: ignore[return-value]
+
+
 def lenient(function: F, spellings: dict[str, str] = _NUMPY_SPELLINGS) -> F:
     """`function`, also taking `out=` and other spellings of its keywords, such as NumPy's `axis=` and `keepdims=`."""
     name, parameters = function.__name__, _parameters(function)
+    takes_dtype = "dtype" in (function.__kwdefaults__ or ())
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         out = None
         if kwargs:
             out = None if "out" in parameters else kwargs.pop("out", None)
+            if isinstance(out, Tensor) and takes_dtype and kwargs.get("dtype") is None:
+                kwargs["dtype"] = out.dtype
             for theirs, ours in spellings.items():
                 if theirs in kwargs and ours in parameters and ours not in kwargs:
                     kwargs[ours] = kwargs.pop(theirs)
         try:
             result = function(*args, **kwargs)
         except AttributeError as error:
-            if hasattr(Tensor, error.name or "?") and not isinstance(error.obj, Tensor):
-                raise TypeError(f"{name}(): expected a Tensor, but got {type(error.obj).__name__}") from None
-            raise
+            raise blame_argument(name, error) from None
         return result if out is None else write_out(name, result, out)
 
     return call  # type: ignore[return-value]
@@ -67,7 +89,10 @@ def republish(op: F, module: str, name: str | None, spellings: dict[str, str]) -
 
 def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def update(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return input._overwrite(function(input, *args, **kwargs))
+        try:
+            return input._overwrite(function(input, *args, **kwargs))
+        except AttributeError as error:
+            raise blame_argument(update.__name__, error) from None
 
     update.__name__ = update.__qualname__ = function.__name__ + "_"
     update.__module__ = "pullback"

@@ -26,6 +26,7 @@ from pullback._ops.export import export, method
 from pullback._ops.reach import none_of
 
 ALL = slice(None)
+_KEY_PARTS = (Tensor, list, tuple, slice, type(None), type(...))  # a short list with one of these is read as a tuple
 Key = tuple[Any, ...]  # ints, slices and None, with an Ellipsis so that the result is an array
 
 
@@ -157,7 +158,7 @@ def _split_key(input: Tensor, key: Any) -> tuple[Key, dict[int, Tensor]]:
     is_nested = (
         type(key) is list
         and len(key) < 32
-        and any(isinstance(item, (Tensor, list, tuple, slice, np.ndarray)) and getattr(item, "ndim", 1) for item in key)
+        and any(isinstance(item, _KEY_PARTS) or (isinstance(item, np.ndarray) and item.ndim) for item in key)
     )
     items = [_plain_item(item) for item in (key if isinstance(key, tuple) or is_nested else (key,))]
     shape = input.shape
@@ -281,6 +282,11 @@ def __setitem__(input: Tensor, key: Any, value: Any) -> None:
         input.masked_fill_(key, value)
     else:
         _assign(input, key, value, False)
+
+
+@method()
+def __delitem__(input: Tensor, key: Any) -> None:
+    raise TypeError("Tensor does not support deleting items")
 
 
 @export()

@@ -122,6 +122,8 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     axis, length = axis_with_length("chunk", input, dim)
     if operator.index(chunks) <= 0:
         raise RuntimeError(f"chunk expects `chunks` to be greater than 0, got: {chunks}")
+    if not length and chunks >= 2**31:
+        raise RuntimeError(f"chunk: cannot make {chunks} chunks")
     return split(input, -(-length // chunks), axis) if length else _parts(input, axis, [0] * chunks)
 
 

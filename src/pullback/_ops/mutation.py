@@ -95,13 +95,16 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
     if len(shape) != len(strides):
         raise RuntimeError(f"as_strided: sizes {list(shape)} and strides {list(strides)} differ in length")
     root = input._base if input._base is not None and input._base.requires_grad == input.requires_grad else input
-    if root is input and not (input.requires_grad or input._tangents or input._levels):
-        root = input._over(reinterpreted(flat_block(input), input._array.dtype), ())
+    start = input.storage_offset() if storage_offset is None else storage_offset
     whole = Window.between(root._physical, root._physical, len(root._levels))
+    room = memory.span(whole.shape, whole.strides) - memory.span(shape, strides)
+    # Within its root, the view follows a history that the root gains later. Beyond it, there can be none.
+    if not (root.requires_grad or root._tangents or root._levels or 0 <= start - root.storage_offset() <= room):
+        root = input._over(reinterpreted(flat_block(input), input._array.dtype), ())
+        whole = Window.between(root._physical, root._physical)
     if root.requires_grad and memory.repeats_elements(whole.shape, whole.strides):
         raise RuntimeError("as_strided cannot differentiate a tensor whose elements share memory; clone() it first")
-    offset = (input.storage_offset() if storage_offset is None else storage_offset) - root.storage_offset()
-    window = whole._replace(shape=shape, strides=strides, offset=offset)
+    window = whole._replace(shape=shape, strides=strides, offset=start - root.storage_offset())
     return _window(root, window) if root._levels else _strided(root, window)  # under vmap, a copy of each sample's part
 
 

@@ -12,7 +12,7 @@ from pullback._core.memory import broadcasts
 from pullback._core.native import Promotion
 from pullback._ops.arguments import Number, Shape
 from pullback._ops.batching import is_shared, padded
-from pullback._ops.export import export, method
+from pullback._ops.export import blame_argument, export, method
 from pullback._ops.views import reshaped
 
 
@@ -99,7 +99,13 @@ _linear = primitive(
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`"""
-    if weight.ndim == 2 and input.ndim and (bias is None or (bias.ndim == 1 and bias.numel() == weight.shape[0])):
+    try:
+        fits = (
+            weight.ndim == 2 and input.ndim and (bias is None or (bias.ndim == 1 and bias.numel() == weight.shape[0]))
+        )
+    except AttributeError as error:
+        raise blame_argument("linear", error) from None
+    if fits:
         result = _linear(input, weight, bias)
         return result._named("MmBackward0") if bias is None else result
     return _linear_composed(input, weight, bias)
@@ -192,5 +198,11 @@ def scaled_sum(name: str, input: Tensor, term: Tensor, beta: Number, alpha: Numb
 
 
 @export(in_place=True)
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+def addmm(input: Any, mat1: Any, mat2: Any, *legacy: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """The old spellings are (input, beta, alpha, mat1, mat2) and (beta, input, alpha, mat1, mat2)."""
+    if legacy:
+        if len(legacy) != 2:
+            raise TypeError(f"addmm() takes 3 or 5 positional arguments, but got {3 + len(legacy)}")
+        input, beta = (input, mat1) if isinstance(input, Tensor) else (mat1, input)
+        alpha, (mat1, mat2) = mat2, legacy
     return scaled_sum("addmm", input, mm(mat1, mat2), beta, alpha)._named("AddmmBackward0")

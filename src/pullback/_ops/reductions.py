@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import builtins
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from pullback import _kernels as kernels
 from pullback._core import Primitive, Tensor, dtypes, links
 from pullback._core.define import floating, primitive
 from pullback._core.memory import broadcasts
 from pullback._core.native import sum_to
-from pullback._ops.arguments import Dims, Shape, axes_of, axis_of, integers, kept_shape, require_floating, shifted
+from pullback._ops.arguments import Dims, Shape, axes_of, axis_of, integers, kept_shape, real, require_floating, shifted
 from pullback._ops.comparison import maximum, minimum, selected
 from pullback._ops.export import constant, export, method
+from pullback._ops.return_types import RETURN_TYPES
 from pullback._ops.scatter import picked
 from pullback._ops.views import expanded, reshaped
-
-
-class ValuesAndIndices(NamedTuple):
-    values: Tensor
-    indices: Tensor
 
 
 def restored(reduced: Tensor, shape: Shape, axes: Shape) -> Tensor:
@@ -149,7 +145,7 @@ def _extreme(name: str, overall: Any, position: Any, pairwise: Any) -> Any:
             return overall(input, filled_axes(name, input, None), False)._named(f"{name.title()}Backward1")
         indices = position(input, dim, keepdim)
         values = picked(input, axis_of(dim, input.ndim), indices) if input.ndim else input.clone()
-        return ValuesAndIndices(values._named(f"{name.title()}Backward0"), indices)
+        return RETURN_TYPES[name](values._named(f"{name.title()}Backward0"), indices)
 
     return export(name=name)(find)
 
@@ -190,7 +186,7 @@ def _euclidean_slope(g: Tensor, self: Tensor, result: Tensor, axes: Shape) -> Te
 
 def _p_norm_slope(g: Tensor, self: Tensor, result: Tensor, axes: Shape, p: float) -> Tensor:
     ratio = direction(self, restored(result, self.shape, axes))
-    slope = ratio.sign() * ratio.abs() ** (p - 1)
+    slope = ratio ** (p - 1) if p % 2 == 0 else ratio.sign() * ratio.abs() ** (p - 1)  # an even power has no kink
     return restored(g, self.shape, axes) * (slope if p > 1 else slope.masked_fill(self == 0, 0))
 
 
@@ -212,23 +208,25 @@ def vector_norm(
 ) -> Tensor:
     values = x if dtype is None else x.to(dtype)
     require_floating("norm", values)
-    axes = axes_of(dim, x.ndim)
+    axes, ord = axes_of(dim, x.ndim), real(ord, "the order of a norm")
     if ord == 2:
         return _euclidean(values, axes, keepdim)
     if ord in (0, 1):
         return summed(values.abs() if ord else values.sign().abs().where(~values.isnan(), 1), axes, keepdim)
     if math.isinf(ord):
         return (_amax if ord > 0 else _amin)(values.abs(), filled_axes("norm", x, dim), keepdim)
-    return _p_norm(values, axes, keepdim, float(ord))
+    return _p_norm(values, axes, keepdim, ord)
 
 
 @export()
 def norm(
     input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
-    if p == "nuc":
-        return input._nuclear_norm(dim, keepdim, dtype)
-    return vector_norm(input, 2 if p in ("fro", None) else float(p), dim, keepdim, dtype=dtype)
+    if isinstance(p, str):
+        if p == "nuc":
+            return input._nuclear_norm(dim, keepdim, dtype)
+        p = 2.0 if p == "fro" else float(p)
+    return vector_norm(input, 2.0 if p is None else p, dim, keepdim, dtype=dtype)
 
 
 def _deviations(name: str, input: Tensor, dim: Any, unbiased: Any, correction: Any) -> tuple[Tensor, Shape, float]:
@@ -237,10 +235,10 @@ def _deviations(name: str, input: Tensor, dim: Any, unbiased: Any, correction: A
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     if correction is None:
-        correction = 1 if unbiased is None else int(unbiased)
+        correction = 1.0 if unbiased is None else float(unbiased)
     axes = axes_of(dim, input.ndim)
     wide = input.to(dtypes.float32) if input.dtype.itemsize < 4 else input
-    return wide - _mean(wide, axes, True), axes, builtins.max(0, count_of(input, axes) - correction)
+    return wide - _mean(wide, axes, True), axes, builtins.max(0, count_of(input, axes) - real(correction, "correction"))
 
 
 @export()

@@ -57,6 +57,11 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 
 @method()
+def resize(input: Tensor, *sizes: Any) -> Tensor:
+    return input.reshape(*sizes)
+
+
+@method()
 def apply_(input: Tensor, callable: Callable[[Any], Any]) -> Tensor:
     if input.requires_grad:
         raise RuntimeError("Can't call apply_() on Variable that requires grad. Use var.detach().apply_() instead.")

@@ -156,6 +156,8 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
         raise RuntimeError(f"combinations: expected a vector and r >= 0, but got {list(input.shape)} and {r}")
     if r == 0:
         return input.new_empty(0)
+    if r > len(input) and not with_replacement:
+        return input.new_empty(0, r)
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     count = math.comb(len(input) + (r - 1) * with_replacement, r)
     places = _listing(choose(range(len(input)), r), new_shape((count * r,))[0])

@@ -13,7 +13,8 @@ from pullback._kernels import Kernel
 from pullback._ops.arguments import axis_of, require_floating, require_same_dtype
 from pullback._ops.comparison import keep
 from pullback._ops.export import constant, export
-from pullback._ops.reductions import ValuesAndIndices, filled_axes
+from pullback._ops.reductions import filled_axes
+from pullback._ops.return_types import RETURN_TYPES, ValuesAndIndices
 from pullback._ops.scatter import picked, with_axis
 
 
@@ -77,12 +78,12 @@ _records = _positions(
 )
 
 
-def _picked(input: Tensor, dim: int, indices: Tensor, keepdim: bool = True) -> ValuesAndIndices:
+def _picked(name: str, input: Tensor, dim: int, indices: Tensor, keepdim: bool = True) -> ValuesAndIndices:
     values = picked(input, axis_of(dim, input.ndim), indices) if input.ndim else input.gather(dim, indices)
     values._named("GatherBackward0")
     if keepdim:
-        return ValuesAndIndices(values, indices)
-    return ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
+        return RETURN_TYPES[name](values, indices)
+    return RETURN_TYPES[name](values.squeeze(dim), indices.squeeze(dim))
 
 
 @export()
@@ -93,7 +94,7 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: b
 
 @export()
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> ValuesAndIndices:
-    return _picked(input, dim, argsort(input, dim, descending))
+    return _picked("sort", input, dim, argsort(input, dim, descending))
 
 
 @export()
@@ -112,20 +113,20 @@ def _rank(name: str, input: Tensor, dim: int, k: int, lowest: int) -> int:
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     """Always sorted."""
     k = _rank("topk", input, dim, k, 0)
-    return _picked(input, dim, _top(input, dim, k if input.ndim else 1, bool(largest)))
+    return _picked("topk", input, dim, _top(input, dim, k if input.ndim else 1, bool(largest)))
 
 
 @export()
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     filled_axes("kthvalue", input, dim)
     lowest = _top(input, dim, _rank("kthvalue", input, dim, k, 1), False)
-    return _picked(input, dim, lowest.narrow(dim, -1, 1).contiguous() if input.ndim else lowest, keepdim)
+    return _picked("kthvalue", input, dim, lowest.narrow(dim, -1, 1).contiguous() if input.ndim else lowest, keepdim)
 
 
 @export()
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     filled_axes("mode", input, dim)
-    return _picked(input, dim, _mode(input, dim), keepdim)
+    return _picked("mode", input, dim, _mode(input, dim), keepdim)
 
 
 def _share_among_equals(g: Tensor, self: Tensor, result: Tensor) -> Tensor:
@@ -148,7 +149,7 @@ def _publish_median(name: str, skips_nan: bool) -> None:
     def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         if dim is not None:
             filled_axes(name, input, dim)
-            return _picked(input, dim, _median(input, dim, skips_nan), keepdim)
+            return _picked(name, input, dim, _median(input, dim, skips_nan), keepdim)
         flat = input.reshape(-1)
         if not flat.numel():
             return (flat.sum() * math.nan).to(input.dtype)
@@ -163,12 +164,12 @@ _publish_median("nanmedian", True)
 
 @export()
 def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
-    return _picked(input, dim, _records(input, dim, "maximum"))
+    return _picked("cummax", input, dim, _records(input, dim, "maximum"))
 
 
 @export()
 def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
-    return _picked(input, dim, _records(input, dim, "minimum"))
+    return _picked("cummin", input, dim, _records(input, dim, "minimum"))
 
 
 _ROUNDINGS = {"lower": "floor", "higher": "ceil", "nearest": "round"}

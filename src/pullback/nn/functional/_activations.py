@@ -7,7 +7,7 @@ from typing import Any
 
 from pullback._core import Tensor
 from pullback._ops import activations, random
-from pullback._ops.arguments import require_floating
+from pullback._ops.arguments import real, require_floating
 from pullback._ops.comparison import keep
 from pullback._ops.export import constant
 from pullback.nn.functional._checks import written
@@ -29,7 +29,7 @@ def sigmoid(input: Tensor) -> Tensor:
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-    return activations.leaky_relu(input, float(negative_slope), inplace)
+    return activations.leaky_relu(input, real(negative_slope, "negative_slope"), inplace)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -106,7 +106,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
-    return activations.softplus(input, float(beta), float(threshold))
+    return activations.softplus(input, real(beta, "beta"), real(threshold, "threshold"))
 
 
 def logsigmoid(input: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from pullback._core import Tensor, dtypes, memory
-from pullback._ops.arguments import broadcast_shapes
+from pullback._ops.arguments import broadcast_shapes, real
 from pullback._ops.arithmetic import add_consuming
 from pullback._ops.attention import attention, attention_weights
 from pullback._ops.creation import arange, zeros
@@ -75,7 +75,7 @@ def scaled_dot_product_attention(
                 f"scaled_dot_product_attention: mask {list(attn_mask.shape)} does not fit {list(scores)}"
             )
         bias = _as_bias(attn_mask, query.dtype, barred=False)
-    scale = 1 / math.sqrt(q[-1] or 1) if scale is None else float(scale)
+    scale = 1 / math.sqrt(q[-1] or 1) if scale is None else real(scale, "scale")
     if dropout_p:
         return dropout(_shares(query, key, bias, scale, is_causal), dropout_p) @ value
     if len(q) == len(k) == len(v) == 3:  # the fused kernel wants an axis of heads

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pullback._core import Tensor
-from pullback._ops.arguments import require_floating
+from pullback._ops.arguments import real, require_floating
 from pullback._ops.random import dropout_mask
 from pullback.nn.functional._activations import SELU_ALPHA, SELU_SCALE
 from pullback.nn.functional._checks import written
@@ -22,6 +22,7 @@ def _drop(input: Tensor, shape: Sequence[int], p: float, training: bool, inplace
     if not training or p == 0:
         return input
     require_floating("dropout", input)
+    p = real(p, "the dropout probability")
     if p == 1:
         return written(input, input * 0, inplace)
     mask = dropout_mask(shape, input.dtype, p)

@@ -36,7 +36,7 @@ def _error(input: Tensor, target: Tensor) -> Tensor:
         warnings.warn(
             f"Using a target size ({target.shape}) that is different to the input size ({input.shape}). They are "
             "broadcast against each other, which is rarely what is meant.",
-            stacklevel=3,
+            stacklevel=4,
         )
     return input - target
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from pullback._core import Tensor, dtypes
 from pullback._ops import normalization as fused
-from pullback._ops.arguments import Dims, integers, require_floating
+from pullback._ops.arguments import Dims, integers, real, require_floating
 from pullback._ops.export import constant, write_out
 from pullback._ops.pooling import sum_pool
 from pullback._ops.reductions import vector_norm
@@ -88,7 +88,7 @@ def batch_norm(
         count = x.numel() // x.shape[1]
         if count == 1:
             raise ValueError(f"Expected more than 1 value per channel when training, got input size {input.shape}")
-        result, mean, var = fused.batch_norm(x, weight, bias, float(eps))
+        result, mean, var = fused.batch_norm(x, weight, bias, real(eps, "eps"))
         _track(running_mean, running_var, mean, var, count, float(momentum))
     return result if x is input else result.to(input.dtype)
 
@@ -112,7 +112,7 @@ def instance_norm(
     if (count := math.prod(size)) == 1:
         raise ValueError(f"Expected more than 1 spatial element when training, got input size {input.shape}")
     weight, bias = (None if term is None else term.expand(samples, channels).flatten() for term in (weight, bias))
-    result, mean, var = fused.batch_norm(reshaped(x, (1, samples * channels, count)), weight, bias, float(eps))
+    result, mean, var = fused.batch_norm(reshaped(x, (1, samples * channels, count)), weight, bias, real(eps, "eps"))
     if running_mean is not None or running_var is not None:
         mean, var = (each.view(samples, channels).mean(0) for each in (mean, var))
         _track(running_mean, running_var, mean, var, count, float(momentum))
@@ -139,10 +139,10 @@ def layer_norm(
     rank = _trailing("layer_norm", input, normalized_shape, weight, bias)
     x = _widened(input, weight, bias)
     if rank == 1:
-        result = fused.layer_norm(x, weight, bias, float(eps))[0]
+        result = fused.layer_norm(x, weight, bias, real(eps, "eps"))[0]
     else:
         weight, bias = (None if term is None else term.flatten() for term in (weight, bias))
-        result = reshaped(fused.layer_norm(x.flatten(-rank), weight, bias, float(eps))[0], x.shape)
+        result = reshaped(fused.layer_norm(x.flatten(-rank), weight, bias, real(eps, "eps"))[0], x.shape)
     return result if x is input else result.to(input.dtype)
 
 
@@ -166,7 +166,9 @@ def group_norm(
     if num_groups <= 0 or channels % num_groups:
         raise RuntimeError(f"group_norm: the channels of {list(x.shape)} are not divisible into {num_groups} groups")
     groups = reshaped(x, (samples, num_groups, channels // num_groups * math.prod(size)))
-    return _scaled(reshaped(fused.layer_norm(groups, None, None, float(eps))[0], x.shape), weight, bias).to(input.dtype)
+    return _scaled(reshaped(fused.layer_norm(groups, None, None, real(eps, "eps"))[0], x.shape), weight, bias).to(
+        input.dtype
+    )
 
 
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
