@@ -135,3 +135,12 @@ def test_seed_may_be_a_grad_that_the_pass_adds_to(which):
         each.grad = torch.ones(1)
     (leaves[0] + leaves[1]).backward(leaves[which].grad)
     assert [each.grad.item() for each in leaves] == [2, 2]
+
+
+def test_as_strided_is_a_view_under_vmap_too():
+    def trace_doubled(x):
+        h = x.clone()
+        h.as_strided((2,), (3,)).mul_(2)
+        return h.sum()
+
+    assert torch.vmap(torch.func.grad(trace_doubled))(torch.ones(3, 2, 2)).tolist() == [[[2, 1], [1, 2]]] * 3

@@ -78,13 +78,22 @@ _window_put: Primitive = primitive(
     node="CopySlices",
 )
 links.window_put = _window_put
-_strided = linear_map(
+
+
+def _for_each_sample(x: Tensor, window: Window) -> Window:
+    whole = Window.between(x._physical, x._physical, len(x._levels))
+    shape, strides = (whole.shape[0], *window.shape), (whole.strides[0], *window.strides)
+    return whole._replace(shape=shape, strides=strides, offset=window.offset)
+
+
+_strided: Primitive = linear_map(
     "as_strided",
     "self window",
     lambda xp, root, window: window.over(root),
     lambda g, window: Addend(window_add, g, window),
     is_view=True,
     any_layout=_window,
+    batch=lambda x, window: _strided(x, _for_each_sample(x, window)),
 )
 
 
@@ -97,15 +106,18 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
     root = input._base if input._base is not None and input._base.requires_grad == input.requires_grad else input
     start = input.storage_offset() if storage_offset is None else storage_offset
     whole = Window.between(root._physical, root._physical, len(root._levels))
-    room = memory.span(whole.shape, whole.strides) - memory.span(shape, strides)
+    extent = memory.span(whole.shape, whole.strides)
+    is_within = 0 <= start - root.storage_offset() <= extent - memory.span(shape, strides)
     # Within its root, the view follows a history that the root gains later. Beyond it, there can be none.
-    if not (root.requires_grad or root._tangents or root._levels or 0 <= start - root.storage_offset() <= room):
+    if not (root.requires_grad or root._tangents or root._levels or is_within):
         root = input._over(reinterpreted(flat_block(input), input._array.dtype), ())
         whole = Window.between(root._physical, root._physical)
     if root.requires_grad and memory.repeats_elements(whole.shape, whole.strides):
         raise RuntimeError("as_strided cannot differentiate a tensor whose elements share memory; clone() it first")
     window = whole._replace(shape=shape, strides=strides, offset=start - root.storage_offset())
-    return _window(root, window) if root._levels else _strided(root, window)  # under vmap, a copy of each sample's part
+    if root._levels and not (is_within and extent == root.numel()):  # a view could reach into other samples
+        return _window(root, window)
+    return _strided(root, window)
 
 
 @method()
