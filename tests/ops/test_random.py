@@ -70,3 +70,14 @@ def test_narrow_uniforms_stay_below_one(dtype):
     torch.manual_seed(0)
     assert torch.rand(COUNT, dtype=dtype).max() < 1
     assert torch.empty(COUNT, dtype=dtype).uniform_(2, 3).max() < 3
+
+
+def test_a_large_normal_draw_is_normal_and_independent():
+    torch.manual_seed(0)
+    values = torch.randn(447, 449).view(-1).double()
+    count = len(values)
+    expected = 0.5 * (1 + (values.sort().values / 2**0.5).erf())
+    assert (expected - torch.arange(count) / count).abs().max() < 2 / count**0.5  # Kolmogorov and Smirnov
+    first, second = values[: count // 2], values[count // 2 + 1 :]
+    assert (first * second).mean().abs() < 0.02
+    assert ((first**2 - 1) * (second**2 - 1)).mean().abs() < 0.04

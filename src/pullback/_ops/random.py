@@ -21,6 +21,7 @@ from pullback._ops.export import PUBLIC, constant, export, function, method
 
 _STATE_FIELDS = 5  # the seed, and PCG64's state, increment and buffered half word with its flag
 _FIELD_BYTES = 16
+_MANY_NORMALS = 2**15  # from here on, vector kernels are well ahead of NumPy's sampler, which makes one at a time
 
 
 class Generator:
@@ -127,11 +128,25 @@ def draw(shape: Sequence[int], generator: Generator | None, sampler: Callable[[A
     return drawn._over(drawn._array, levels) if levels else drawn
 
 
+def _box_muller(source: Any, size: Shape) -> Array:
+    """Normal float32 values, as both coordinates of points with a random radius and angle."""
+    result = kernels.empty(size, np.dtype(np.float32))
+    cosines, sines = np.array_split(result.reshape(-1), 2)
+    lengths, turns = source.random((2, len(cosines)), np.float32)
+    radius, angle = kernels.sqrt(kernels.mul(kernels.log(1 - lengths), -2.0)), kernels.mul(turns, 2 * math.pi)
+    kernels.mul.into(cosines, radius, kernels.cos(angle))
+    kernels.mul.into(sines, radius[: len(sines)], kernels.sin(angle[: len(sines)]))
+    return result
+
+
 def _floats(name: str, kind: str, shape: Shape, dtype: dtypes.dtype, generator: Generator | None) -> Tensor:
     if not dtype.is_floating_point:
         raise RuntimeError(f"{name} is not implemented for {dtype}; it needs a floating point dtype")
     wide = np.float64 if dtype is dtypes.float64 else np.float32
-    drawn = draw(shape, generator, lambda source, size: getattr(source, kind)(size, wide))
+    if kind == "standard_normal" and wide is np.float32 and math.prod(shape) >= _MANY_NORMALS:
+        drawn = draw(shape, generator, _box_muller)
+    else:
+        drawn = draw(shape, generator, lambda source, size: getattr(source, kind)(size, wide))
     if kind == "random" and dtype.itemsize < 4:  # rounding to the nearest could give 1
         steps = 2.0 ** (11 if dtype is dtypes.float16 else 8)
         drawn = (drawn * steps).floor() / steps

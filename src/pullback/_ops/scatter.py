@@ -53,10 +53,10 @@ def picked(input: Tensor, axis: int, index: Tensor) -> Tensor:
     return take(input, 0, *places)
 
 
-def coordinates(name: str, input: Tensor, dim: int, index: Tensor, by_rows: bool = True) -> list[Tensor]:
+def coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tensor]:
     """An index tensor for each axis of `input`: `index` along `dim`, and the element's own place elsewhere.
 
-    With `by_rows`, trailing axes that `index` was expanded to cover are left out, so that whole rows move at once.
+    Trailing axes that `index` was expanded to cover are left out, so that whole rows move at once.
     """
     axis = axis_of(dim, input.ndim)
     if index.ndim != input.ndim or any(
@@ -66,7 +66,7 @@ def coordinates(name: str, input: Tensor, dim: int, index: Tensor, by_rows: bool
             f"{name}(): the index {list(index.shape)} must have as many dimensions as the input "
             f"{list(input.shape)}, and be no larger apart from dimension {dim}"
         )
-    while by_rows and (last := index.ndim - 1) > axis and index._physical.strides[-1] == 0:
+    while (last := index.ndim - 1) > axis and index._physical.strides[-1] == 0:
         if not 0 < index.shape[last] == input.shape[last]:
             break
         index = index[..., 0]

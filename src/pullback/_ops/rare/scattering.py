@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ from pullback._core import Primitive, Tensor, dtypes
 from pullback._core.define import primitive
 from pullback._core.memory import Array
 from pullback._ops import indexing
-from pullback._ops.arguments import Shape, axis_of, broadcast_shapes, require_same_dtype
+from pullback._ops.arguments import axis_of, broadcast_shapes, require_same_dtype
 from pullback._ops.comparison import keep
 from pullback._ops.creation import arange, ones, zeros
 from pullback._ops.export import constant, export
@@ -146,29 +145,36 @@ _GROUP_OPS = {
 }
 
 
-def _reduced(input: Tensor, places: Tensor, values: Tensor, reduce: str, include_self: bool) -> Tensor:
-    """Reduce `values` into the flat `places` of `input`."""
-    flat, count, places, values = input.reshape(-1), input.numel(), places.reshape(-1), values.reshape(-1)
-    arrivals = put_add(zeros(count, dtype=dtypes.int64), ones((), dtype=dtypes.int64), 0, places)
+def _summed(input: Tensor, values: Tensor, axis: int, indices: Sequence[Tensor], mean: bool, own: bool) -> Tensor:
+    """Add `values` to the indexed rows of `input`. Without `own`, what such a row held does not count."""
+    target, end = with_axis(input), axis + len(indices)
+    rows = (*target.shape[:end], *[1] * (target.ndim - end))
+    arrivals = put_add(zeros(rows, dtype=dtypes.int64), ones((), dtype=dtypes.int64), axis, *indices)
+    result = put_add(target if own else target.masked_fill(arrivals > 0, 0), values, axis, *indices)
+    if mean:
+        terms = (arrivals + own).clamp_min(1)
+        result = (result / terms if input.is_floating_point() else result // terms).to(input.dtype)
+    return result.view(input.shape)
+
+
+def _reduced(
+    input: Tensor, values: Tensor, axis: int, indices: Sequence[Tensor], reduce: str, include_self: bool
+) -> Tensor:
+    """Reduce `values` into the indexed rows of `input`."""
     if reduce in ("sum", "mean"):
-        result = put_add(flat if include_self else flat.masked_fill(arrivals > 0, 0), values, 0, places)
-        if reduce == "mean":
-            terms = (arrivals + include_self).clamp_min(1)
-            result = (result / terms if input.is_floating_point() else result // terms).to(input.dtype)
-        return result.view(input.shape)
+        return _summed(input, values, axis, indices, reduce == "mean", include_self)
+    flat, count, values = input.reshape(-1), input.numel(), values.reshape(-1)
     own = arange(count)
+    places = indexing.take(own.view(with_axis(input).shape), axis, *indices).view(-1)
     if not include_self:  # what is replaced goes to a spare group, along with a filler that keeps it from being empty
+        is_replaced = indexing.put(zeros(count, dtype=dtypes.bool), ones((), dtype=dtypes.bool), 0, places)
         own, flat = (
-            cat([own.masked_fill(arrivals > 0, count), own.new_full((1,), count)]),
+            cat([own.masked_fill(is_replaced, count), own.new_full((1,), count)]),
             cat([flat, flat.new_ones(1)]),
         )
         flat = flat.masked_fill(own == count, 1)
     result = _GROUP_OPS[reduce](cat([flat, values]), cat([own, places]), len(own))
     return result[:count].view(input.shape)
-
-
-def _flattened(shape: Shape, indices: Sequence[Tensor]) -> Tensor:
-    return sum((index * math.prod(shape[axis + 1 :]) for axis, index in enumerate(indices[:-1])), indices[-1])
 
 
 @export(in_place=True)
@@ -182,8 +188,8 @@ def scatter_reduce(
     if not index.numel():
         return input.clone()
     target, index = with_axis(input), with_axis(index)
-    places = _flattened(target.shape, coordinates("scatter_reduce", target, dim, index, by_rows=False))
-    return _reduced(input, places, covered_part("scatter_reduce", src, index), reduce, include_self)
+    indices = coordinates("scatter_reduce", target, dim, index)
+    return _reduced(input, covered_part("scatter_reduce", src, index), 0, indices, reduce, include_self)
 
 
 @export(in_place=True)
@@ -194,7 +200,7 @@ def index_reduce(
     if reduce not in ("mean", *_GROUP_OPS):
         raise RuntimeError(f"index_reduce(): Expected reduce to be one of prod, mean, amax or amin but got {reduce}.")
     target, axis, index = slices_along("index_reduce", input, dim, index)
-    places = indexing.take(arange(input.numel()).view(target.shape), axis, index)
-    if places.shape != with_axis(source).shape:
-        raise RuntimeError(f"index_reduce(): the source must have shape {list(places.shape)}, not {list(source.shape)}")
-    return _reduced(input, places, source, reduce, include_self)
+    expected = (*target.shape[:axis], len(index), *target.shape[axis + 1 :])
+    if with_axis(source).shape != expected:
+        raise RuntimeError(f"index_reduce(): the source must have shape {list(expected)}, not {list(source.shape)}")
+    return _reduced(input, with_axis(source), axis, [index], reduce, include_self)
