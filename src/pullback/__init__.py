@@ -75,6 +75,8 @@ _ELSEWHERE = {
 def __getattr__(name: str) -> _Any:
     if name == "__all__":
         return [each for each in __dir__() if each[0] != "_" and not isinstance(globals().get(each), _ModuleType)]
+    if name == "__config__":
+        return _import_module(f"{__name__}.{name}")
     if _deferred.load_function(name):
         globals()[name] = _PUBLIC[name]
     elif name in _ELSEWHERE:

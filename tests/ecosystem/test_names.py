@@ -88,3 +88,29 @@ def test_summary_writer_hands_arrays_to_tensorboardx(monkeypatch):
     del sys.modules[name], torch.utils.tensorboard
     values, step = writer.add_scalars("loss", {"a": X.bfloat16().requires_grad_()}, step=3)
     assert type(values["a"]) is np.ndarray and values["a"].tolist() == X.tolist() and step == 3
+
+
+def test_the_old_resize_keeps_history_and_the_number_of_elements():
+    x = X.clone().requires_grad_()
+    (x.resize(3, 1).resize_as(X) * X).sum().backward()
+    assert torch.equal(x.grad, X)
+    with pytest.raises(RuntimeError):
+        x.resize(2, 2)
+
+
+def test_names_that_libraries_import():
+    assert torch.nn.functional.Tensor is torch.Tensor
+    assert torch.version.pullback in torch.__config__.show()
+    assert torch.nn.init._no_grad_trunc_normal_(torch.empty(50), 0, 1, 1, 2).min() >= 1
+    with pytest.raises(RuntimeError, match="no 'cuda' device"):
+        torch.nn.parallel.replicate(torch.nn.ReLU(), [0, 1])
+
+
+def test_the_benchmark_timer_reports_the_time_of_one_run():
+    seen, threads = [], torch.get_num_threads()
+    timer = torch.utils.benchmark.Timer(
+        "seen.append(torch.get_num_threads())", globals={"seen": seen}, timer=lambda: 3.0 * len(seen)
+    )
+    assert timer.timeit(10).times == [3]
+    assert timer.blocked_autorange(min_run_time=12).raw_times == [3, 3, 3, 3]
+    assert set(seen) == {1} and torch.get_num_threads() == threads

@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from pullback._absent import no_effect_within as set_multithreading_enabled
 from pullback._core.modes import allow_stale_weights, enable_grad, inference_mode, no_grad, set_grad_enabled
 from pullback._ops.gradients import backward, grad
 from pullback.autograd import forward_ad, function, functional, grad_mode, graph
@@ -30,6 +31,7 @@ __all__ = [
     "no_grad",
     "set_detect_anomaly",
     "set_grad_enabled",
+    "set_multithreading_enabled",
 ]
 
 

@@ -10,7 +10,7 @@ NAMES: dict[str, tuple[str, str, str]] = {
         "as_strided_copy detach_ detach_copy diagonal_copy expand_copy get_device is_inference permute_copy "
         "resize_as_ select_copy split_copy split_with_sizes_copy squeeze_copy t_copy transpose_copy unbind_copy "
         "unfold_copy unsqueeze_copy view_copy",
-        "apply_ hardshrink prelu resize",
+        "apply_ hardshrink prelu resize resize_as",
     ),
     "arranging": (
         "adjoint dsplit fliplr flipud hsplit repeat_interleave roll rot90 tensor_split tile vsplit",

@@ -47,6 +47,11 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
 
 
 @method()
+def resize_as(input: Tensor, tensor: Tensor) -> Tensor:
+    return input.reshape(tensor.shape)
+
+
+@method()
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return pullback.hardshrink(input, lambd)
 

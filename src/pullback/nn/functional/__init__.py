@@ -1,5 +1,6 @@
 """The layers of `nn` as functions. The modules of this package each hold one topic."""
 
+from pullback._core import Tensor
 from pullback._ops.export import expecting_tensors as _expecting_tensors
 from pullback._ops.products import linear
 from pullback.nn.functional._activations import (
@@ -137,5 +138,5 @@ from pullback.nn.functional._resampling import (
 
 # The cheapest layers are spared the wrapper's frame; their primitives check the operands.
 for _name, _function in list(globals().items()):
-    if _name[0] != "_" and _name not in ("linear", "relu", "leaky_relu", "gelu", "silu", "dropout"):
+    if _name[0].islower() and _name not in ("linear", "relu", "leaky_relu", "gelu", "silu", "dropout"):
         globals()[_name] = _expecting_tensors(_function, __name__)

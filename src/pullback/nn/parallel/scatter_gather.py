@@ -2,4 +2,4 @@
 
 from pullback import _absent
 
-scatter = scatter_kwargs = gather = _absent.refusal(_absent.no_device("cuda"))
+scatter = scatter_kwargs = gather = replicate = parallel_apply = _absent.refusal(_absent.no_device("cuda"))

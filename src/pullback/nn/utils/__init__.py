@@ -19,6 +19,6 @@ from pullback.nn.utils.weight_norm import remove_weight_norm, weight_norm
 
 
 def __getattr__(name: str) -> Any:
-    if name not in ("parametrizations", "stateless"):  # these bring in linalg and func
+    if name not in ("parametrizations", "prune", "stateless"):  # rarely used, or bringing in linalg and func
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
     return importlib.import_module(f"{__name__}.{name}")
