@@ -144,3 +144,9 @@ def test_as_strided_is_a_view_under_vmap_too():
         return h.sum()
 
     assert torch.vmap(torch.func.grad(trace_doubled))(torch.ones(3, 2, 2)).tolist() == [[[2, 1], [1, 2]]] * 3
+
+
+def test_view_that_out_resizes_stays_on_its_base():
+    x, rows = torch.ones(1, 2, requires_grad=True), torch.zeros(2, 2)
+    torch.mul(x, 2, out=rows[1])
+    assert grad(rows.sum() + x.sum(), x)[0].tolist() == [[3, 3]]

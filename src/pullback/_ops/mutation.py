@@ -152,7 +152,7 @@ def resize_(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     kept = memory.strided(block, (memory.span(block.shape, memory.element_strides(block)),), (1,))
     kept = kept.view(input._array.dtype)[start : start + count]
     if len(kept) == count:
-        input.data = input._over(kept.reshape(shape), ())
+        input._reshape_as(input._over(kept.reshape(shape), ()))  # a view stays a view of its base
     else:
         grown = kernels.full(shape, 0, kept.dtype)
         grown.reshape(-1)[: len(kept)] = kept
