@@ -216,3 +216,16 @@ def test_grad_mode_is_per_thread():
         thread.start()
         thread.join()
     assert seen == [True]
+
+
+@pytest.mark.parametrize(
+    "breaks, line",
+    [
+        (lambda x: torch.tensor([x[0], x[1]]), here()),
+        (lambda x: torch.special.gammainc(x, x.detach()), here()),
+    ],
+)
+def test_error_names_a_list_of_tensors_or_an_op_without_a_derivative(breaks, line):
+    with pytest.raises(RuntimeError) as error:
+        breaks(torch.ones(2, requires_grad=True)).sum().backward()
+    assert_names(error, line)

@@ -87,6 +87,12 @@ def test_option_that_needs_a_gradient_is_refused(call):
         call(x, p.requires_grad_())
 
 
+@pytest.mark.parametrize("call", [lambda: torch.float_power(2, 3), lambda: torch.einsum(3, torch.ones(2))])
+def test_number_in_the_wrong_place_is_a_type_error(call):
+    with pytest.raises(TypeError, match="must be a"):
+        call()
+
+
 def test_even_norm_has_no_false_kink_at_a_zero_element():
     x = torch.tensor([0.0, 1.0], requires_grad=True)
     derivative = x.norm(4)  # 1 + x**4 / 4 + ...

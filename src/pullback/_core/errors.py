@@ -66,7 +66,7 @@ def no_graph(what: str, cut: Cut | None) -> RuntimeError:
         return RuntimeError(
             problem + here("its gradient was asked for") + "\nNothing that it was computed from requires grad. Set "
             "requires_grad=True on the inputs before the forward pass, and keep values as tensors: .item() and "
-            "NumPy leave the graph."
+            "NumPy leave the graph. A gradient can be differentiated only if it was taken with create_graph=True."
         )
     return RuntimeError(
         problem

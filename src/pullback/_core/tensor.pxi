@@ -217,6 +217,11 @@ cdef class TensorBase:
         self.index = 0
         return self
 
+    def _note_cut(self, str cause not None):
+        """Let errors say that the values of this new tensor left a graph here."""
+        if self.cut is None:
+            self.cut = new_cut(cause, user_site(), None, 0)
+
     def _detached(self, str cause):
         return detached(self, cause)
 

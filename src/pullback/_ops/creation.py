@@ -154,7 +154,10 @@ def tensor(data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
     """A new leaf with a copy of `data`."""
     if isinstance(data, Tensor):
         return finish(data._detached("torch.tensor()").to(dtypes.resolve(dtype, data.dtype), copy=True), **options)
-    return finish(wrap(_converted(data, dtype), True), **options)
+    made = wrap(_converted(data, dtype), True)
+    if isinstance(data, (list, tuple)) and data and isinstance(data[0], Tensor) and data[0].requires_grad:
+        made._note_cut("torch.tensor() of a list of tensors, where torch.stack would keep it")
+    return finish(made, **options)
 
 
 @method()

@@ -115,6 +115,8 @@ def einsum(*args: Any) -> Tensor:
     if len(args) < 2:
         raise ValueError("einsum(): must specify the equation string and at least one operand")
     equation, operands = _from_sublists(args) if isinstance(args[0], Tensor) else (args[0], args[1:])
+    if not isinstance(equation, str):
+        raise TypeError(f"einsum(): the equation must be a str, not {type(equation).__name__}")
     if isinstance(operands[0], (list, tuple)) and len(operands) == 1:
         operands = operands[0]
     inputs, output = _parse(equation, tuple([operand.ndim for operand in operands]))

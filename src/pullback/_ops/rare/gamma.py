@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback._core import Primitive, Tensor
+from pullback._core import Primitive, Tensor, errors, thread_state
 from pullback._core.define import floating
 from pullback._core.memory import Array
 from pullback._ops.arguments import as_floating
@@ -87,7 +87,10 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
 
 def _missing(name: str) -> Any:
     def rule() -> Tensor:
-        raise NotImplementedError(f"the derivative of {name} in its first argument is not implemented; detach it")
+        raise NotImplementedError(
+            f"the derivative of {name} in its first argument is not implemented; detach it"
+            + errors.origin(thread_state().node)
+        )
 
     return rule
 

@@ -72,6 +72,8 @@ def nan_to_num(
 
 @export(in_place=True)
 def float_power(input: Any, exponent: Any) -> Tensor:
+    if not isinstance(input, Tensor) and not isinstance(exponent, Tensor):
+        raise TypeError("float_power(): the base or the exponent must be a Tensor")
     base, power = (value.double() if isinstance(value, Tensor) else value for value in (input, exponent))
     return base**power
 

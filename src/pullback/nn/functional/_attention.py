@@ -185,7 +185,7 @@ def multi_head_attention_forward(
     average_attn_weights: bool = True,
     is_causal: bool = False,
 ) -> tuple[Tensor, Optional]:
-    if query.size(-1) != embed_dim_to_check or embed_dim_to_check % num_heads:
+    if query.size(-1) != embed_dim_to_check or num_heads < 1 or embed_dim_to_check % num_heads:
         raise AssertionError(f"expected {embed_dim_to_check} features in {num_heads} heads, but got {query.size(-1)}")
     separate = tuple(weight for weight in (q_proj_weight, k_proj_weight, v_proj_weight) if weight is not None)
     if len(separate) < 3 if use_separate_proj_weight else in_proj_weight is None:
