@@ -41,3 +41,7 @@ def test_the_ways_to_keep_both_are_clean(watched, backward):
 
 def test_separate_recordings_may_overwrite(watched):
     assert not watched(SETUP + "    a.backward()").findings
+
+
+def test_a_trainer_step_is_a_step(watched):
+    assert watched(f"{SETUP}    autograd.backward([a, b]){STEP}").summary.endswith("5 backward passes and 5 steps.")

@@ -7,14 +7,16 @@ other, and only once for each pair.
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import itertools
 import linecache
 from collections.abc import Iterator, Set
+from types import CodeType
 from typing import Any, NamedTuple
 
 from pullback._core.native import Site
-from pullback.explain.places import Place, user_frames
+from pullback.explain.places import Place, own_frames, user_frames
 
 # A name with the function that owns it, or "." and an attribute, or "()" and a function whose result is meant.
 Variable = tuple[object, str]
@@ -24,7 +26,18 @@ _COMPREHENSIONS = (ast.ListComp, ast.DictComp, ast.SetComp, ast.GeneratorExp)
 _COLLECTING = {"append", "appendleft", "extend", "insert", "add", "put", "update", "push", "setdefault"}
 _NOT_THE_VALUE = {"len", "range", "size", "shape", "dtype", "device", "str", "print", "isinstance"}
 _DROPS_HISTORY = _NOT_THE_VALUE | {"item", "detach", "data", "numpy", "tolist", "float", "int", "argmax", "grad"}
+_REWRAPPING = {"tensor", "Tensor", "FloatTensor", "as_tensor", "array"}
+_MOST_CALLERS = 4
 _MODES = {"no_grad", "inference_mode", "set_grad_enabled"}
+
+
+class _Call(NamedTuple):
+    """A call that is under way, described as a Site is."""
+
+    file: str
+    line: int
+    code: CodeType
+    offset: int
 
 
 class _Flow(NamedTuple):
@@ -62,6 +75,14 @@ class _File:
             elif isinstance(node, (ast.Global, ast.Nonlocal)):
                 declared_outside.update((function, name) for name in node.names)
         self.local_names -= declared_outside
+        self.calls = [node for node in self.nodes if isinstance(node, ast.Call)]
+        self.rewrapped = {each for call in self.calls if _last_name(call) in _REWRAPPING for each in ast.walk(call)}
+        self.classes = {node.name: node for node in self.nodes if isinstance(node, ast.ClassDef)}
+        self.instances = {
+            _last_name(node.targets[0]): _last_name(node.value)
+            for node in self.nodes
+            if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call)
+        }
         self.flows = [flow for node in self.nodes for flow in self._flows_of(node)]
 
     def _variable(self, name: ast.Name) -> Variable:
@@ -79,10 +100,30 @@ class _File:
             return [(".", target.attr)]
         return [self._variable(target)] if isinstance(target, ast.Name) else []
 
+    def _callees(self, call: ast.Call) -> list[Any]:
+        """The functions of this file that a call may run: by their name, as a constructor, or as a module."""
+        name = _last_name(call)
+        if isinstance(call.func, ast.Call) or name in self.instances:
+            owner, methods = self.instances.get(name) or _last_name(call.func), {"forward", "__call__"}
+        else:
+            owner, methods = name, {"__init__"}
+        body = self.classes[owner].body if owner in self.classes else []
+        return [each for each in self.functions if each.name == name or (each.name in methods and each in body)]
+
+    def _returned_tuples(self, value: ast.AST, length: int) -> list[ast.Tuple]:
+        """What a call returns, if that is always a tuple of this length that is written out."""
+        callees = self._callees(value) if isinstance(value, ast.Call) else []
+        results = [node.value for each in callees for node in ast.walk(each) if isinstance(node, ast.Return)]
+        tuples = [each for each in results if isinstance(each, ast.Tuple) and len(each.elts) == length]
+        return tuples if len(tuples) == len(results) else []
+
     def _assignment(self, node: ast.AST, target: ast.AST, value: ast.AST) -> Iterator[_Flow]:
         if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
             for pair in zip(target.elts, value.elts):
                 yield from self._assignment(node, *pair)
+        elif isinstance(target, ast.Tuple) and (results := self._returned_tuples(value, len(target.elts))):
+            for result in results:
+                yield from self._assignment(node, target, result)
         elif isinstance(value, ast.Lambda):
             yield _Flow(node, [("()", _last_name(target))], value.body)
         else:
@@ -99,17 +140,16 @@ class _File:
             yield _Flow(node, self._assigned(node.target), node.iter)
         elif isinstance(node, (ast.Return, ast.Yield)) and node.value and (function := self.function_of[node]):
             yield _Flow(node, [("()", function.name)], node.value)
-        elif isinstance(node, _COMPREHENSIONS):
+        elif isinstance(node, _COMPREHENSIONS) and node not in self.rewrapped:
             yield _Flow(node, [], node.value if isinstance(node, ast.DictComp) else node.elt, True)
         elif isinstance(node, ast.Call):
             name = _last_name(node)
             if isinstance(node.func, ast.Attribute) and name in _COLLECTING:
                 yield from (_Flow(node, self._assigned(node.func.value), each, True) for each in node.args)
-            for function in self.functions:
-                if function.name == name:
-                    names = [each.arg for each in function.args.args if each.arg not in ("self", "cls")]
-                    for parameter, value in [*zip(names, node.args), *[(k.arg, k.value) for k in node.keywords]]:
-                        yield _Flow(node, [(function, str(parameter))], value)
+            for function in self._callees(node):
+                names = [each.arg for each in function.args.args if each.arg not in ("self", "cls")]
+                for parameter, value in [*zip(names, node.args), *[(k.arg, k.value) for k in node.keywords]]:
+                    yield _Flow(node, [(function, str(parameter))], value)
 
 
 def _span(node: Any) -> tuple[int, ...]:
@@ -124,7 +164,7 @@ def _file(name: str) -> _File:
     return _parsed("".join(linecache.getlines(name)))
 
 
-def _expression(site: Site) -> ast.AST | None:
+def _expression(site: Site | _Call) -> ast.AST | None:
     if site.code is None or site.offset < 0:
         return None
     line, end_line, column, end_column = next(itertools.islice(site.code.co_positions(), site.offset // 2, None))
@@ -138,7 +178,7 @@ def _expression(site: Site) -> ast.AST | None:
 class _Taint:
     """The variables that may hold what one expression gave."""
 
-    def __init__(self, origin: Site, stop_names: Set[str], stop_nodes: Set[ast.AST] = frozenset()) -> None:
+    def __init__(self, origin: Site | _Call, stop_names: Set[str], stop_nodes: Set[ast.AST] = frozenset()) -> None:
         self.seed, self.stop_names, self.stop_nodes = _expression(origin), stop_names, stop_nodes
         self.variables: set[Variable] = set()
         self.spread(_file(origin.file))
@@ -208,16 +248,62 @@ class NumberFlow:
         return True
 
 
-def collector(origin: Site) -> Place | None:
-    """The nearest line that puts the tensor made at `origin` into a container, history and all."""
-    file = _file(origin.file)
-    try:
-        taint = _Taint(origin, _DROPS_HISTORY)
-        found: list[Any] = [each.statement for each in file.flows if each.collects and taint.shows_in(each.value, file)]
-    except RecursionError:
+def _nearest(file: str, line: int, statements: list[Any]) -> Place | None:
+    lines = sorted((node.lineno for node in statements), key=lambda each: (each < line, abs(each - line)))
+    return Place(file, lines[0]) if lines else None
+
+
+def _collecting(file: _File, taint: _Taint) -> list[ast.AST]:
+    return [each.statement for each in file.flows if each.collects and taint.shows_in(each.value, file)]
+
+
+def _handing_over(file: _File, taint: _Taint) -> list[ast.AST]:
+    """What may keep a tensor out of sight: a forward hook, or a method of an object from another file."""
+    names = {_last_name(each) for call in file.calls if "forward_hook" in _last_name(call) for each in call.args}
+    hooks = {node for each in file.functions if each.name in names for node in ast.walk(each)}
+    statements = [node.value for node in file.nodes if isinstance(node, ast.Expr)]
+    methods = [each for each in statements if isinstance(each, ast.Call) and isinstance(each.func, ast.Attribute)]
+    return [
+        *[each.statement for each in file.flows if each.collects and each.statement in hooks],
+        *[call for call in methods if any(taint.shows_in(each, file) for each in [*call.args, *call.keywords])],
+    ]
+
+
+def _receivers() -> Iterator[_Call]:
+    """The calls under way, from the inside out, for as long as each returns what the one inside it gives."""
+    for frame in itertools.islice(own_frames(), _MOST_CALLERS):
+        yield (call := _Call(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code, frame.f_lasti))
+        if ("()", frame.f_code.co_name) not in _Taint(call, _DROPS_HISTORY).variables:
+            return
+
+
+def collector(sites: list[Site], may_guess: bool) -> Place | None:
+    """The nearest line that puts the tensor made at one of `sites` into a container, history and all.
+
+    The calls under way count as sites too, since the tensor may be returned to another file.
+    """
+    with contextlib.suppress(RecursionError):
+        origins: list[Site | _Call] = [*sites, *[each for each in _receivers() if each.file != sites[0].file]]
+        for search in (_collecting, _handing_over) if may_guess else (_collecting,):
+            for origin in origins:
+                if found := search(_file(origin.file), _Taint(origin, _DROPS_HISTORY)):
+                    return _nearest(origin.file, origin.line, found)
+    return None
+
+
+def array_writer(shared: Site, after: Site) -> Place | None:
+    """The nearest line that writes into the NumPy array whose memory a tensor came to share at `shared`."""
+    file, call = _file(shared.file), _expression(shared)
+    if not isinstance(call, ast.Call):
         return None
-    lines = sorted((node.lineno for node in found), key=lambda line: (line < origin.line, abs(line - origin.line)))
-    return Place(origin.file, lines[0]) if lines else None
+    arrays = {variable for each in call.args for variable in file._assigned(each)}
+    arrays |= {variable for flow in file.flows if flow.value is call for variable in flow.targets}
+    writes = [
+        flow.statement
+        for flow in file.flows
+        if (flow.collects or isinstance(flow.statement, ast.AugAssign)) and not arrays.isdisjoint(flow.targets)
+    ]
+    return _nearest(shared.file, after.line if after.file == shared.file else shared.line, writes)
 
 
 def mode_switch() -> Place | None:

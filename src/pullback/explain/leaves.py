@@ -42,7 +42,8 @@ class Leftover(NamedTuple):
 
     used_by: Step
     norm: float
-    added_norm: float
+    added_norm: float | None  # not known of a sum made by hand
+    added_at: Place | None = None
 
 
 class Leaf:
@@ -57,7 +58,7 @@ class Leaf:
         self.last_pass: Pass | None = None
         self.used_by: Step | None = None
         self.leftover: Leftover | None = None
-        self.was_stepped = self.grad_escaped = False
+        self.was_stepped = self.grad_escaped = self.was_clipped = False
         self.cleared_at: Place | None = None
         self.edited_at: Place | None = None
         self.stamp: tuple[int, int] | None = (0, 0)  # `.grad` as last seen; None while the engine is adding to it
@@ -77,7 +78,7 @@ class Leaf:
     def add(self, call: Pass, gradient: Array, norm: float) -> None:
         self.settle()
         if self.used_by is not None and (held := self.grad_norm()) != 0:
-            self.leftover = Leftover(self.used_by, held, norm)
+            self.leftover = Leftover(self.used_by, held, norm, call.place)
         elif self.used_by is not None:
             self.clear(None)
         self.last_pass, self.used_by, self.grad_escaped, self.stamp = call, None, False, None
@@ -109,9 +110,11 @@ class Leaf:
         if known is None or known == stamp:
             return
         place, self.edited_at = self.edited_at, None
+        was_clipped, self.was_clipped = self.was_clipped, False
         if grad is None or not grad._physical.any():
             return self.clear(place)
-        self.used_by = None  # whoever scales a used gradient instead of clearing it means to keep it
+        if not was_clipped:
+            self.used_by = None  # whoever scales a used gradient instead of clearing it means to keep it
         change = grad._physical
         if change.size <= LARGEST_COPY:
             totals = [each.total for each in self.shares.values() if each.total is not None]

@@ -50,6 +50,11 @@ def user_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def own_frames() -> Iterator[FrameType]:
+    """The frames outside pullback and all installed packages, innermost first."""
+    return (frame for frame in user_frames() if not frame.f_code.co_filename.startswith(_INSTALLED))
+
+
 def caller() -> Place:
     """The user's own line: unlike a node's site, it also looks past installed packages."""
     innermost = None
@@ -61,12 +66,12 @@ def caller() -> Place:
     return at(innermost)
 
 
-def entry_point() -> str:
+def entry_point(with_module: bool = False) -> str:
     """The name of the pullback function that the user's code called."""
-    name = ""
+    name = module = ""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(_LIBRARY):
         if "<locals>" not in frame.f_code.co_qualname:  # a decorator's wrapper
-            name = frame.f_code.co_qualname
+            name, module = frame.f_code.co_qualname, frame.f_globals.get("__name__", "")
         frame = frame.f_back
-    return name
+    return f"{module}:{name}" if with_module else name

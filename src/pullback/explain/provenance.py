@@ -13,7 +13,7 @@ from pullback.explain.places import Place, entry_point, instruction
 from pullback.explain.trail import NO_TERMS, NO_TRAIL, Note, Source, Term, Trail, joined, muted, now, trail_of
 
 _ADDING = {"add", "sub", "add_scaled"}
-_LINEAR = _ADDING | {"neg", "sum", "mean", "to_copy", "clone", "contiguous", "cat"}
+_LINEAR = _ADDING | {"neg", "sum", "mean", "to_copy", "clone", "contiguous", "cat", "stack"}
 _WAYS_OUT = {
     "item": ".item()",
     "tolist": ".tolist()",
@@ -36,8 +36,12 @@ class Provenance:
         self._outside: dict[Any, tuple[Site, Trail, Any]] = {}  # this iteration's escapes, and their values
         self._numbers = dataflow.NumberFlow()
 
-    def end_iteration(self) -> None:
+    def end_iteration(self, is_retained: bool) -> None:
         self.freed_at = now()
+        if not is_retained:  # otherwise another loss may yet be made from the same forward pass
+            self.forget_numbers()
+
+    def forget_numbers(self) -> None:
         self._outside.clear()
 
     # ---- Nodes ----
@@ -89,8 +93,12 @@ class Provenance:
         name = primitive.name if primitive else ""
         if terms and not (primitive and _is_linear(primitive, args, len(inputs))):
             trail, terms = joined(trail, {key: term.source for key, term in terms.items()}), NO_TERMS
+        elif terms and name == "mul" and all(isinstance(arg, Tensor) and arg.numel() > 1 for arg in args):
+            baselines = {key: term.source for key, term in terms.items() if term.is_elementwise}
+            trail, terms = joined(trail, baselines), {key: terms[key] for key in terms.keys() - baselines.keys()}
         for value, found in constants:
-            added = _terms(value, found, node, args, inputs) if name in _ADDING else NO_TERMS
+            is_added = name in _ADDING or (name in ("cat", "stack") and value.numel() == 1)
+            added = _terms(value, found, node, args, inputs) if is_added else NO_TERMS
             if added:
                 terms = {**terms, **added}
             # A cut matters only for as long as it hides a leaf that the graph does not reach in another way.
@@ -130,13 +138,18 @@ class Provenance:
                 if isinstance(output, Tensor):
                     output._trail = trail if is_smooth and output.is_floating_point() else muted(trail)
 
-    def stored(self, target: Tensor, value: Tensor) -> None:
-        if target._base is not None and not target._base.requires_grad and value._trail:
-            target._base._trail = joined(target._base._trail or NO_TRAIL, value._trail)
+    def stored(self, target: Tensor, value: Tensor, cause: str) -> None:
+        """`cause` is what cuts the graph if the value has history and the target is left without."""
+        trail = value._trail or NO_TRAIL
+        if value.requires_grad and not target.requires_grad:
+            trail, lost, _ = self._leaving(value)
+            trail = joined(trail, trail_of(Source(cause, user_site(), now(), lost)))
+        if target._base is not None and not target._base.requires_grad and trail:
+            target._base._trail = joined(target._base._trail or NO_TRAIL, trail)
         if not target.requires_grad:
             serial = target._storage.serial  # an alias from `.data` stays one, whatever is written to it
             aliasing = {key: each for key, each in (target._trail or NO_TRAIL).items() if each.memory == serial}
-            target._trail = joined(aliasing, value._trail or NO_TRAIL)
+            target._trail = joined(aliasing, trail)
 
     def _leaving(self, tensor: Tensor) -> tuple[Trail, int, bool]:
         """The trail of a value that leaves the graph, the leaves that it loses, and whether their graph is current."""
@@ -187,13 +200,20 @@ class Provenance:
 
     def _returning(self, use: Site | None, value: Any) -> Trail:
         """The trail of a number or an array that the user's code is handing to an op."""
-        trail = NO_TRAIL
+        trail, is_round = NO_TRAIL, _is_round(value)
         for site, found, escaped in self._outside.values():
+            # Names can mislead. A number such as 0.5 is a literal, unless the one that escaped was as round.
+            if is_round and escaped is not None and not _is_round(escaped) and _is_round(value, 2):
+                continue
             # Equal values prove it, unless they are so round that they may be equal by chance.
-            is_same = value is not None and value == escaped and value != float(f"{value:.5g}")
+            is_same = value is not None and value == escaped and not is_round
             if is_same or (use is not None and self._numbers.reaches(site, use)):
                 trail = joined(trail, found)
         return trail
+
+
+def _is_round(value: Any, digits: int = 5) -> bool:
+    return value is not None and value == float(f"{value:.{digits}g}")
 
 
 def _is_reported(source: Source) -> bool:
@@ -210,10 +230,10 @@ def _terms(value: Any, trail: Trail, node: Node, args: Sequence[Any], inputs: li
     """The live sources of a constant that is being added to a tensor with history."""
     is_scalar = not isinstance(value, Tensor) or value.numel() == 1
     gradients = {key: source for key, source in trail.items() if source.is_live and source.gradient_of}
-    if not gradients:
-        numbers = {key: source for key, source in trail.items() if source.is_live and source.is_number and is_scalar}
-        return {key: Term(source, node._site, True) for key, source in numbers.items()}
     variable = next(arg for arg in args if isinstance(arg, Tensor) and arg.requires_grad)
+    if not gradients:
+        numbers = {key: source for key, source in trail.items() if source.is_live and source.is_number}
+        return {key: Term(source, node._site, True, variable.numel() > 1) for key, source in numbers.items()}
     if variable.is_leaf or inputs[0].is_target:  # an update, as in first-order MAML
         return {}
     return {key: Term(source, node._site, not is_scalar) for key, source in gradients.items()}

@@ -11,7 +11,7 @@ from pullback._core import Node, Primitive, Tensor, thread_state, user_site
 from pullback._core.native import Site
 from pullback._core.observer import Request
 from pullback.explain import arrays, names
-from pullback.explain.leaves import Leaf, Leaves, Step
+from pullback.explain.leaves import Leaf, Leaves, Leftover, Step
 from pullback.explain.places import caller, entry_point, instruction
 from pullback.explain.provenance import Provenance
 from pullback.explain.trail import ModuleCall, Note, Pass, Source, muted, now, trail_of
@@ -102,9 +102,16 @@ class Record:
 
     def op(self, primitive: Primitive, args: tuple[Any, ...], result: Any) -> None:
         if primitive.name == "copy" and result is args[0]:
-            return self._store(*args)
+            self._store(args[0], args[1], "no_grad")
+            return self._scattered(result._base)
         self._last_op = primitive.name
         self._compute(primitive.name, primitive, args, result if type(result) is tuple else (result,))
+
+    def _scattered(self, base: Tensor | None) -> None:
+        """A write to a view gives its base a node that no op announces. The next write brings it to light."""
+        if base is not None and (node := base.grad_fn) is not None and not (note := self.provenance.note(node)).visit:
+            self._place(note, node._site)
+            self._tell("recorded", node, note, base)
 
     def function(self, ctx: Node, args: tuple[Any, ...], outputs: Sequence[Any]) -> None:
         self._compute(type(ctx).__name__.removesuffix("Backward"), None, args, outputs)
@@ -205,8 +212,11 @@ class Record:
     # ---- The backward pass ----
 
     def begin_backward(self, request: Request) -> None:
-        name = "backward()" if request.to_leaves else "grad()"
-        call = Pass(caller(), now(), name, request.create, entry_point() in ("backward", "grad", "_backward_method"))
+        module, _, function = entry_point(with_module=True).partition(":")
+        is_direct = function in ("backward", "grad", "_backward_method")
+        is_functional = module == "pullback.autograd.functional"
+        name = f"{function}()" if is_functional else "backward()" if request.to_leaves else "grad()"
+        call = Pass(caller(), now(), name, request.create, is_direct, is_direct or is_functional)
         self.thread.passes[thread_state().backward_depth :] = [(call, [])]
         self.pass_count += 1
         for node, _ in request.targets or ():
@@ -245,10 +255,10 @@ class Record:
                 self._mark(gradient, call)
         self._tell("ended", call, request, gradients)
         if request.to_leaves and not depth:
-            self.provenance.end_iteration()
+            self.provenance.end_iteration(request.retain)
 
     def _mark(self, gradient: Tensor, call: Pass) -> None:
-        is_live = call.is_direct and not call.creates
+        is_live = call.has_choice and not call.creates
         gradient._trail = trail_of(Source("gradient", None, call.time, 0, is_live, False, call))
 
     # ---- .grad ----
@@ -269,11 +279,19 @@ class Record:
         leaf.settle()
         if value is not None and leaf.shares and _comes_from(value, leaf.last_pass):
             leaf.edited_at = place
-            return
+            return self._add_by_hand(leaf, value)
         leaf.clear(place)
         if value is not None and (norm := arrays.norm(value._physical)) != 0:
-            leaf.add(Pass(place, now(), "assigned", is_direct=False), value._physical, norm)
+            leaf.add(Pass(place, now(), "assigned", is_direct=False, has_choice=False), value._physical, norm)
         leaf.stamp = (0, 0) if value is None else (value._storage.serial, value._version)
+
+    def _add_by_hand(self, leaf: Leaf, value: Tensor) -> None:
+        """`.grad` is getting `value`, which may be a newer gradient on top of the one that a step has used."""
+        step, sources = leaf.used_by, (value._trail or {}).values()
+        is_newer = step is not None and any(each.gradient_of and each.time > step.time for each in sources)
+        if step is not None and is_newer and _comes_from(value, leaf.last_pass):
+            norm = max((share.latest_norm for share in leaf.shares.values()), default=0)
+            leaf.leftover = Leftover(step, norm, None, caller())
 
     # ---- Steps ----
 
@@ -281,6 +299,7 @@ class Record:
         thread = self.thread
         if (leaf := self.leaves.with_grad(target)) is not None:
             leaf.edited_at = caller()
+            leaf.was_clipped = leaf.used_by is not None and entry_point().startswith("clip_grad")
         elif thread.step is not None and (leaf := self.leaves.shown_by(target)) in thread.step[2]:
             self._use(thread.step[0], leaf)
         if thread.modules:
@@ -290,25 +309,28 @@ class Record:
     def assign_data(self, target: Tensor, source: Tensor) -> None:
         if (step := self.thread.step) is not None and (leaf := self.leaves.get(target)) in step[2]:
             self._use(step[0], leaf)
-        self._store(target, source)
+        self._store(target, source, ".data")
 
-    def _store(self, target: Tensor, value: Tensor) -> None:
+    def _store(self, target: Tensor, value: Tensor, cause: str) -> None:
+        if value._trail and self.thread.step is None and (owner := self.leaves.with_grad(target)) is not None:
+            self._add_by_hand(owner, value)
         leaf = self.leaves.shown_by(target) if self.thread.step is None else None
         if leaf is not None and leaf.last_pass is not None:
             by_number = leaf.grad_escaped and self._last_op in ("add", "sub", "add_scaled")
             if by_number or _comes_from(value, leaf.last_pass):
                 self._step_by_hand(leaf)
         self._tell("copied", target, value)
-        self.provenance.stored(target, value)
+        self.provenance.stored(target, value, cause)
         if leaf is not None and target._trail:
             target._trail = muted(target._trail)
 
     def _step_by_hand(self, leaf: Leaf) -> None:
         if self._by_hand is None or self._by_hand[0] is not leaf.last_pass:
-            self._by_hand = leaf.last_pass, self._new_step(None)
+            self._by_hand = leaf.last_pass, self.new_step(None)
+            self.provenance.forget_numbers()
         self._use(self._by_hand[1], leaf)
 
-    def _new_step(self, optimizer: int | None) -> Step:
+    def new_step(self, optimizer: int | None) -> Step:
         self.step_count += 1
         self.last_step_time = now()
         return Step(caller(), self.last_step_time, optimizer)
@@ -328,7 +350,7 @@ class Record:
         for leaf in leaves:
             leaf.settle()
             self.leaves.locate(leaf)
-        self.thread.step = self._new_step(id(optimizer)), leaves, set(leaves)
+        self.thread.step = self.new_step(id(optimizer)), leaves, set(leaves)
         self._tell("stepping", *self.thread.step[:2])
 
     def end_step(self, optimizer: Any) -> None:
@@ -336,6 +358,7 @@ class Record:
             return
         step, leaves, _ = self.thread.step
         self.thread.step = None
+        self.provenance.forget_numbers()
         for leaf in leaves:
             was_used = leaf.used_by is step
             leaf.settle()

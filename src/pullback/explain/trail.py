@@ -28,6 +28,7 @@ class Pass:
     name: str
     creates: bool = False
     is_direct: bool = True  # asked for by the user's code, not by a transform
+    has_choice: bool = True  # the user's code could have passed `create_graph`
 
 
 class Source(NamedTuple):
@@ -47,6 +48,7 @@ class Term(NamedTuple):
     source: Source
     added_at: Site | None
     may_cancel: bool  # it is harmless if the same value also enters the loss in another way, as a shift does
+    is_elementwise: bool = False  # it was added before a reduction, so it may be a baseline and no term of its own
 
 
 @dataclass(eq=False, slots=True)

@@ -42,6 +42,7 @@ def _deliver(event: str, *args: Any) -> None:
                 getattr(current.record, event)(*args)
             except Exception:  # the program must not fail for being watched
                 current.failure = traceback.format_exc()
+                current.record.has_failed = True  # what was waiting for a backward pass will not be seen to get it
 
 
 class _Tap(Observer):
@@ -155,7 +156,7 @@ class Watch:
         with _lock:
             if self not in _open:
                 return
-            self.record.has_failed = kind is not None and kind is not SystemExit
+            self.record.has_failed |= kind is not None and kind is not SystemExit
             _open.remove(self)
             _last, self._final = self, self.findings
             for detector in self._detectors:

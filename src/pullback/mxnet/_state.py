@@ -39,6 +39,7 @@ class GradientEvent(NamedTuple):
 
 flags = _Flags()
 gradient_listeners: list[Callable[[GradientEvent], object]] = []
+step_listeners: list[Callable[[], object]] = []  # called after each step of a Trainer
 
 
 def notify(kind: str, buffer: NDArray, grad_req: str, recording: Recording | None = None) -> None:

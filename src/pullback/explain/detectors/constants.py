@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from pullback._core import Tensor
 from pullback._core.observer import Request
 from pullback.explain.detectors.base import Detector
 from pullback.explain.findings import Finding
@@ -15,6 +16,11 @@ class Constants(Detector):
     def began(self, call: Pass, request: Request) -> None:
         if not call.is_direct:
             return
+        for output in request.outputs:
+            if isinstance(output, Tensor) and output.is_leaf:  # `requires_grad_()` has only silenced the error
+                for key, source in (output._trail or {}).items():
+                    if source.is_live and source.gradient_of is not None:
+                        self.report(key, call, functools.partial(_constant_term, Term(source, None, False), call))
         for node, _ in request.roots:
             note = self.record.provenance.note(node)
             constants = dict(note.trail)

@@ -28,6 +28,7 @@ _LONGEST_WALK = 20000  # nodes
 _LAPS_EXAMINED = 8
 _INNER_LOOP = 50  # updates that meta-learning may differentiate one by one, with no pass through them all
 _UNEXPLAINED = 32  # results that must pile up before they count without a line that collects them
+_UNEXPLAINED_IN_TRAINING = 6  # the same, if their backward passes are over
 
 
 @dataclass
@@ -42,9 +43,12 @@ class _Suspect:
     lap_bytes: float
     cycle: frozenset[Any] = frozenset()  # the ops that carry the graph on, which would all report the same
     laps: int = 0
+    slides: int = 0  # how often the oldest was dropped with the pile at its largest, as in a deque with a `maxlen`
 
     @property
     def is_cleared(self) -> bool:
+        if self.slides >= 2 and self.laps < _UNEXPLAINED:
+            return True
         return any(note.passed_by or (note.is_target and self.laps < _INNER_LOOP) for note in self.witnesses)
 
 
@@ -54,12 +58,22 @@ class _Pile:
     def __init__(self, first_check: int) -> None:
         self.alive: dict[int, weakref.ref[Any]] = {}
         self.next_check = first_check
+        self.oldest: weakref.ref[Any] | None = None
+        self.largest = 0
         self.suspects: list[_Suspect] = []
 
     def add(self, item: Any, usual: int) -> bool:
         """Returns whether it is time for a look."""
         key, alive = id(item), self.alive
         alive[key] = weakref.ref(item, lambda _: alive.pop(key, None))
+        has_dropped = self.oldest is not None and self.oldest() is None
+        if has_dropped or self.oldest is None:
+            self.oldest = next(iter(alive.values()))
+        if len(alive) > self.largest:
+            self.largest = len(alive)
+        elif has_dropped and self.suspects and len(alive) == self.largest:
+            for each in self.suspects:
+                each.slides += 1
         if self.suspects and (last := self.suspects[-1]).head() is not None:
             last.laps = max(last.laps, len(alive) // last.per_lap)
         if len(alive) < self.next_check or len(alive) <= 2 * usual:
@@ -133,6 +147,8 @@ class GrowingGraph(Detector):
         spans_passes = links[-1].time < provenance.freed_at
         # Within one iteration, a total that is only logged holds nothing that the loss would not.
         witnesses = links if spans_passes else [*links, *map(provenance.note, lap[:256])]
+        # One line may carry several graphs side by side, as an average of each parameter does.
+        side_by_side = sum(node._sequence_nr() > walked[end]._sequence_nr() for node in alive) // laps
         places = [at(head._site, "this carries the graph into the next iteration")]
         if note.call is not None:
             places.append(at(note.call.site, "called from here"))
@@ -142,7 +158,7 @@ class GrowingGraph(Detector):
             weakref.ref(head),
             spans_passes,
             True,
-            max(Counter(provenance.note(node).visit for node in alive).values()),
+            max(side_by_side, *Counter(provenance.note(node).visit for node in alive).values()),
             len(lap) / laps,
             _bytes(lap) / laps,
             frozenset(provenance.note(node).line for node in carriers) - {None},
@@ -161,8 +177,10 @@ class GrowingGraph(Detector):
         laps = {each.visit: node for node in nodes if self._is_earlier_lap(each := provenance.note(node), note)}
         if len(laps) < 3 or head._site is None:
             return None
-        keeper = dataflow.collector(head._site) or (note.call and dataflow.collector(note.call.site))
-        if keeper is None and len(laps) < _UNEXPLAINED:
+        finished = sum(provenance.note(node).passed_by is not None for node in laps.values())
+        is_plain = len(laps) >= _UNEXPLAINED or finished >= _UNEXPLAINED_IN_TRAINING
+        keeper = dataflow.collector([head._site, *([note.call.site] if note.call else [])], may_guess=is_plain)
+        if keeper is None and not is_plain:
             return None
         sample = sorted(laps.values(), key=Node._sequence_nr)[-3:]
         own = itertools.takewhile(lambda node: node is not sample[0], graphs.walk(sample))

@@ -30,10 +30,15 @@ class LostGradient(Detector):
         if self.listeners is None and (state := sys.modules.get("pullback.mxnet._state")) is not None:
             self.listeners = state.gradient_listeners
             state.gradient_listeners.append(self._on_buffer)
+            state.step_listeners.append(self._on_step)
 
     def close(self) -> None:
         if self.listeners is not None and self._on_buffer in self.listeners:
             self.listeners.remove(self._on_buffer)
+            sys.modules["pullback.mxnet._state"].step_listeners.remove(self._on_step)
+
+    def _on_step(self) -> None:
+        self.record.new_step(None)
 
     def _on_buffer(self, event: GradientEvent) -> None:
         key, unread = id(event.buffer), self.unread

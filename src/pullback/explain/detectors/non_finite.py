@@ -16,7 +16,7 @@ from pullback.explain import arrays, graphs
 from pullback.explain.detectors.base import Detector
 from pullback.explain.findings import Finding
 from pullback.explain.leaves import Leaf, Step
-from pullback.explain.places import Place, at, caller, entry_point
+from pullback.explain.places import Place, at, caller, entry_point, instruction
 from pullback.explain.record import Record
 from pullback.explain.text import number
 from pullback.explain.trail import Note, Pass
@@ -77,9 +77,10 @@ class NonFinite(Detector):
         super().__init__(record)
         self.origins: dict[int, _Origin] = {}  # by the serial of a storage
         self.arriving: dict[int, _Origin] = {}  # by the sequence number of a node that backward has yet to reach
-        self.loss_lines: set[Place] = set()
+        self.loss_lines: set[object] = set()
+        self.latest: tuple[object, _Origin] | None = None  # the instruction that last gave such a value
         self.last_step: Step | None = None
-        self.inspected: tuple[Place, Finding] | None = None
+        self.inspected: tuple[object, Finding] | None = None
 
     def _remember(self, tensor: Tensor, origin: _Origin) -> None:
         self.origins.pop(tensor._storage.serial, None)
@@ -126,8 +127,15 @@ class NonFinite(Detector):
             origin = _Origin(name, place, is_nan, thread_state().backward_depth > 0, inputs, earlier)
         for each in spoiled:
             self._remember(each, origin)
+        self.latest = instruction(user_site()), origin
         if note is not None:
             note.spoiled = origin
+
+    def written(self, target: Tensor) -> None:
+        """An in-place op is about to put its result into a view."""
+        latest, self.latest = self.latest, None
+        if latest is not None and latest[0] == instruction(user_site()):
+            self._remember(target, latest[1])
 
     def copied(self, target: Tensor, value: Tensor) -> None:
         if not self._found and value._storage.serial in self.origins and _spoiled([value]):
@@ -142,7 +150,7 @@ class NonFinite(Detector):
     def _inspect(self, tensor: Any) -> None:
         """A program that looks at its loss may stop, or skip the batch, before it calls backward."""
         if isinstance(tensor, Tensor) and tensor.numel() == 1 and tensor.grad_fn and _spoiled([tensor]):
-            origin, line = self._origin(tensor), at(tensor.grad_fn._site)
+            origin, line = self._origin(tensor), instruction(tensor.grad_fn._site)
             if line in self.loss_lines:
                 self._reach(origin, "the loss", caller(), tensor.grad_fn._trail)
             elif self.inspected is None and (origin.is_nan or origin.op):
@@ -156,7 +164,7 @@ class NonFinite(Detector):
         for output in request.outputs:
             if isinstance(output, Tensor) and output.numel() == 1:
                 if output.grad_fn is not None:
-                    self.loss_lines.add(at(output.grad_fn._site))
+                    self.loss_lines.add(instruction(output.grad_fn._site))
                 if _spoiled([output]):
                     self._reach(self._origin(output), "the loss", call.place, call)
 

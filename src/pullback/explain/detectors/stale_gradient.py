@@ -32,7 +32,7 @@ class StaleGradient(Detector):
         if leaf.leftover is not None and leaf.used_by is None and leaf.last_pass is not None:
             # A move by hand before an optimizer's step is a perturbation, whose gradient is meant to be added.
             if leaf.leftover.used_by.optimizer or not step.optimizer:
-                self._note(step, leaf, leaf.leftover, leaf.last_pass.place)
+                self._note(step, leaf, leaf.leftover, leaf.leftover.added_at)
         # Two optimizers may share one gradient, and a hand-written update may take several writes.
         elif step.optimizer and leaf.used_by and leaf.used_by is not step and leaf.used_by.optimizer == step.optimizer:
             self.repeating[leaf] = leaf.used_by
@@ -66,9 +66,10 @@ class StaleGradient(Detector):
                 )
             else:
                 places.append(at(case.added_at, "this adds to the old gradient"))
+                new = case.leftover.added_norm
                 effect = (
                     f"Each step follows the sum of all the gradients so far. The first time, {first} had an old "
-                    f"gradient of norm {old} under a new one of norm {number(case.leftover.added_norm)}."
+                    f"gradient of norm {old}{'' if new is None else f' under a new one of norm {number(new)}'}."
                 )
             clearing = "set .grad to None" if case.step.optimizer is None else "call optimizer.zero_grad()"
             yield Finding(

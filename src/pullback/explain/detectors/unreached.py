@@ -20,6 +20,7 @@ from pullback.explain.text import listing
 from pullback.explain.trail import NO_TRAIL, Pass, Source, joined
 
 _MOST_WAITING = 4096
+_STEPS_STUDIED = 16  # for the lines that belong to a hand-written update
 
 
 class _Reason(NamedTuple):
@@ -50,6 +51,8 @@ class Unreached(Detector):
         self.missed: weakref.WeakKeyDictionary[Leaf, tuple[Place, int]] = weakref.WeakKeyDictionary()
         self.last_missed: Leaf | None = None
         self.updates: set[Place] = set()  # the lines of hand-written updates
+        self.reading: tuple[int, set[Place]] = 0, set()  # whose `.grad` was read last, by id, and at which lines
+        self.differentiated = 0  # the leaves behind what was differentiated with `create_graph`
         self.loss_at: Place | None = None
 
     def began(self, call: Pass, request: Request) -> None:
@@ -58,6 +61,7 @@ class Unreached(Detector):
         self.loss_at, self.last_missed, self.latest_time = call.place, None, call.time
         for node, _ in request.roots:
             note = self.record.provenance.note(node)
+            self.differentiated |= note.leaves if call.creates and not request.to_leaves else 0
             terms = {key: term.source for key, term in note.terms.items()}
             self.in_latest = joined(self.in_latest, joined(note.trail, terms))
         self.in_losses = joined(self.in_losses, self.in_latest)
@@ -89,6 +93,8 @@ class Unreached(Detector):
     def used(self, step: Step, leaf: Leaf) -> None:
         if step.optimizer is None:
             self.updates.add(step.place)
+            if self.reading[0] == id(leaf.tensor()):
+                self.updates |= self.reading[1]
             self.stepped(step, [leaf])
         elif leaf.grad() is None:  # an optimizer that needs no gradient
             self._feed(leaf)
@@ -120,6 +126,10 @@ class Unreached(Detector):
     def grad_read(self, owner: Tensor) -> None:
         """A hand-written update skips a parameter without `.grad`, or fails on it."""
         self.last_missed = None
+        if self.record.thread.step is None and self.record.step_count < _STEPS_STUDIED:
+            if self.reading[0] != id(owner):
+                self.reading = id(owner), set()
+            self.reading[1].add(caller())
         if owner._grad is None and self.loss_at and self.record.thread.step is None and owner.is_leaf:
             leaf = self.record.leaves.get(owner)
             if leaf is not None and owner.requires_grad and leaf.last_pass is None:
@@ -171,6 +181,8 @@ class Unreached(Detector):
             if not leaf.bit:
                 return None  # nothing was computed from it either: the steps only drive a scheduler
             return _Reason("no backward pass ran before the step", "call loss.backward() before the step.", ())
+        if leaf.bit & self.differentiated and not cuts_of(leaf, self.in_latest, self.in_losses):
+            return None  # a last bias drops out of a loss that is made of the model's derivatives
         return self._cut(leaf) or _Reason(
             "the loss is not computed from it",
             "use it in the forward pass, and check that the optimizer was made from this very model and not from "

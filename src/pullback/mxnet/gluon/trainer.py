@@ -9,7 +9,7 @@ from pullback._core import errors
 from pullback.mxnet import autograd
 from pullback.mxnet import ndarray as nd
 from pullback.mxnet import optimizer as optimizers
-from pullback.mxnet._state import flags
+from pullback.mxnet._state import flags, step_listeners
 from pullback.mxnet.base import MXNetError, refuse
 from pullback.mxnet.gluon.parameter import Parameter, ParameterDict, named_arrays
 from pullback.mxnet.ndarray.ndarray import describe
@@ -67,6 +67,8 @@ class Trainer:
             self._optimizer._update_all(updates)
         for update in updates:
             update[1]._variable.is_fresh = False
+        for listener in step_listeners:
+            listener()
 
     update = step
 
