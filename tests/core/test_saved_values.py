@@ -90,6 +90,16 @@ def test_stale_error_names_the_write_that_changed_the_bits():
     assert_names(error, line)
 
 
+def test_stale_error_blames_no_write_from_before_the_save():
+    w = leaf(1.0, 2.0)
+    outside, earlier = w.detach().numpy(), w**2
+    w.data.mul_(2)
+    loss = (w**2).sum() + earlier.detach().sum()
+    outside[0] = 9
+    with pytest.raises(RuntimeError, match="written through NumPy"):
+        loss.backward()
+
+
 def test_leaf_with_the_same_bits_is_not_stale():
     w = leaf(1.0, 2.0)
     loss = (w**2).sum()

@@ -54,7 +54,7 @@ def stale_weight(node: Node | None, shape: Sequence[int], writes: Sequence[Site 
         "one of the variables needed for gradient computation has been modified by an inplace operation: "
         f"a leaf of shape {list(shape)} that requires grad has changed since the forward pass."
         + origin(node)
-        + (changes or "\n  it was written through a NumPy or DLPack array that shares its memory")
+        + (changes or "\n  it was written through NumPy, DLPack or another process that shares its memory")
         + "\nCall backward before the weights change (before optimizer.step()), or run the forward pass again. To "
         "differentiate the forward pass as it ran, on the old weights, use `with autograd.allow_stale_weights():`."
     )

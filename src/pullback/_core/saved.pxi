@@ -16,6 +16,7 @@ cdef class Saved:
     cdef readonly TensorBase original  # rule 2: the memory that `tensor` was moved off
     cdef readonly bint moved, moved_by_backward  # the latter: by the user's code, during a backward pass
     cdef readonly Site written_at
+    cdef uint64_t version  # of `original`, when moved off it
     cdef readonly cnp.ndarray shared_array  # for observers: the memory, open to the outside, that it was moved off
     cdef tuple packed  # (the unpack hook, what the pack hook returned, whether that may show the live memory)
 
@@ -87,7 +88,7 @@ cdef class Saved:
             if site is None and thread_state().observer is not None:
                 self.shared_array = self.tensor.array
             if self.leaf is not None:
-                self.original = bare_alias(self.tensor)
+                self.original, self.version = bare_alias(self.tensor), self.storage.version
                 self.storage.logs_writes = True
         moved.array, moved.storage, copy.nan_origin = copy.array, copy, self.storage.nan_origin
         set_reach(moved, reach)
@@ -113,7 +114,7 @@ cdef class Saved:
         cdef TensorBase now = self.leaf.memory
         if state.allow_stale or memory.still_holds(self.tensor.array, live.array, self.leaf_array, now.array):
             return 0
-        writes = [self.written_at, live.storage.last_write if self.moved else None]
+        writes = [self.written_at, live.storage.last_write if self.moved and live.storage.version > self.version else None]
         if now.array is not self.leaf_array:
             writes.append(self.leaf.rebound_at)
         raise errors.stale_weight(owner, self.leaf.shape, writes)
