@@ -230,3 +230,32 @@ def test_a_missing_derivative_raises_only_when_it_is_asked_for(op):
     assert slope(op(a, x), x).isfinite().all()
     with pytest.raises(NotImplementedError, match="first argument"):
         slope(op(a, x), a)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda F, x: F.hardswish(x),
+        lambda F, x: F.relu6(x),
+        lambda F, x: F.huber_loss(x, torch.zeros(3), "none"),
+        lambda F, x: F.binary_cross_entropy_with_logits(x, torch.full((3,), 0.25), reduction="none"),
+        lambda F, x: torch.stack([x, x], 1).sum(1),
+        lambda F, x: x.cumsum(0),
+    ],
+)
+def test_an_unselected_nan_stays_out_of_two_derivatives(op):
+    def derivatives(last):
+        x = torch.tensor([0.25, 4.0, last], requires_grad=True)
+        (first,) = torch.autograd.grad(op(torch.nn.functional, x.sqrt())[:2].sum(), x, create_graph=True)
+        return first.tolist(), torch.autograd.grad(first.sum(), x)[0].tolist()
+
+    assert derivatives(-1.0) == derivatives(1.0)
+
+
+def test_the_logistic_loss_keeps_its_digits_in_the_tails():
+    logits = torch.tensor([-30.0, 30.0], requires_grad=True)
+    losses = torch.nn.functional.binary_cross_entropy_with_logits(logits, torch.tensor([0.0, 1.0]), reduction="none")
+    losses.sum().backward()
+    tail = math.exp(-30)
+    assert losses.tolist() == pytest.approx([tail, tail], rel=1e-5, abs=0)
+    assert logits.grad.tolist() == pytest.approx([tail, -tail], rel=1e-5, abs=0)

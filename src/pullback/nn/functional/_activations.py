@@ -61,9 +61,11 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} cannot be greater than max_val {max_val}")
-    if not input.is_floating_point():
-        return written(input, input.clamp(int(min_val), int(max_val)), inplace)
-    return written(input, activations.hardtanh(input, float(min_val), float(max_val)), inplace)
+    if input.is_floating_point():
+        result = activations.hardtanh(input, float(min_val), float(max_val))
+    else:
+        result = input.masked_fill(input <= min_val, min_val).masked_fill(input >= max_val, max_val)
+    return written(input, result, inplace)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
