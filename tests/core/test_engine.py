@@ -1,5 +1,6 @@
 """What `backward` and `grad` compute, and what they say when they cannot (rule 6)."""
 
+import functools
 import threading
 
 import pytest
@@ -126,6 +127,16 @@ def test_cut_graph_names_the_cut(cause, cut):
     value, line = cut(leaf(1.0))
     with pytest.raises(RuntimeError, match=f"(?s)does not require grad.*cut by {cause}") as error:
         (3 * value + 1).sum().backward()
+    assert_names(error, line)
+
+
+@pytest.mark.parametrize(
+    "leave", [torch.Tensor.item, torch.Tensor.tolist, functools.partial(torch.Tensor.numpy, force=True)]
+)
+def test_value_rebuilt_from_numbers_names_where_they_left(leave):
+    numbers, line = leave(leaf(1.0) * 2), here()
+    with pytest.raises(RuntimeError, match="does not require grad") as error:
+        torch.tensor(numbers).backward()
     assert_names(error, line)
 
 

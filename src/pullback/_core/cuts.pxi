@@ -116,6 +116,8 @@ cdef int note_escape(TensorBase tensor, ThreadState state) except -1:
     cdef Watch watch = state.watch
     if state.observer is not None:
         state.observer.escape(tensor)
+    if tensor.needs_grad or (tensor.cut is not None and tensor.floating):
+        state.last_escape = user_site()
     if watch is not None:
         refresh(tensor)
         watch.escaped |= bits_dropped(tensor, watch, True, True)

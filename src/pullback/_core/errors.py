@@ -63,8 +63,14 @@ def stale_weight(node: Node | None, shape: Sequence[int], writes: Sequence[Site 
 def no_graph(what: str, cut: Cut | None) -> RuntimeError:
     problem = f"{what} does not require grad and does not have a grad_fn."
     if cut is None:
+        from pullback._core.native import thread_state
+
+        hint = place("a value last left the graph, as Python or NumPy numbers,", thread_state().last_escape)
         return RuntimeError(
-            problem + here("its gradient was asked for") + "\nNothing that it was computed from requires grad. Set "
+            problem
+            + hint
+            + here("its gradient was asked for")
+            + "\nNothing that it was computed from requires grad. Set "
             "requires_grad=True on the inputs before the forward pass, and keep values as tensors: .item() and "
             "NumPy leave the graph. A gradient can be differentiated only if it was taken with create_graph=True."
         )

@@ -23,6 +23,7 @@ class ThreadState:
     saved_hooks: tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]] | None
     watch: Watch | None
     levels: tuple[int, ...]
+    last_escape: Site | None
     callbacks: list[Callable[[], object]] | None
     def exchange(self, fields: dict[str, Any]) -> dict[str, Any]: ...
     @property

@@ -39,6 +39,7 @@ cdef class ThreadState:
     cdef public Watch watch  # set inside a custom Function
     cdef public tuple levels  # the vmap calls in progress
     cdef readonly list callbacks  # what to call when the backward pass in progress ends
+    cdef readonly Site last_escape  # where a value with a history last became NumPy or Python numbers
     cdef readonly Node node  # the node whose backward is running
     cdef readonly int backward_depth
     cdef public bint in_rule  # a built-in derivative rule is running, not the user's code
