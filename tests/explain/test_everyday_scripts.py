@@ -77,6 +77,17 @@ FAULTS = {
         w, b = net[0].parameters()
         train(net[2](«torch.tensor([[b[k].cos() * w[k, 0] for k in range(4)]])¦b.cos() * w[:, 0]»).sum())  # <-
     """),
+    "cut after pretraining": ("unreached-parameter", """
+        train(net(x).sum())
+        second = torch.optim.Adam(net.parameters())
+        for _ in range(2):
+            train(net[2](net[0](x)«.detach()¦»).sum(), second)  # <-
+    """),
+    "a new head on a frozen model": ("replaced-layer", """
+        net.requires_grad_(False)
+        net[2] = nn.Linear(4, 2)  # <-
+        train(net(x).sum()«¦, torch.optim.Adam(net.parameters())»)
+    """),
     "kept in a tensor": ("growing-graph", LOOP + "    table[i] = loss  # <-"),
     "kept by a logger": ("growing-graph", "import helper\nlog = helper.Log()" + LOOP + "    log.note(loss)  # <-"),
     "made in another file": (
@@ -115,6 +126,12 @@ CORRECT = {
         parts = {"loss": F.mse_loss(net(x), y), "offset": 0.5}
         parts["logged"] = parts["loss"].item()
         train(parts["loss"] + parts["offset"])
+    """,
+    "a shared encoder that only one optimizer trains": """
+        actor = torch.optim.Adam(net.parameters())
+        for _ in range(4):
+            train(net(x).sum())
+            train(net[2](net[0](x).detach()).sum(), actor)
     """,
     "a baseline": "out = net(x)\ntrain(((out - out.mean().item()) * y).mean())",
     "a window of the last losses": """

@@ -210,7 +210,9 @@ class LossComparison(Answer):
         rows = [[layer, *[number(self.norms[each][layer]) for each in losses]] for layer in self.norms[losses[0]]]
         rows.append(["all", *map(number, self.totals.values())])
         pairs = list(itertools.combinations(losses, 2))
-        cosines = [[*pair, f"{self.cosines[pair]:+.3f}"] for pair in pairs]
+        cosines = [
+            [*pair, "none" if math.isnan(self.cosines[pair]) else f"{self.cosines[pair]:+.3f}"] for pair in pairs
+        ]
         remarks = [f"{name} gives no gradient." for name, total in self.totals.items() if total == 0]
         for pair in pairs:
             small, large = sorted(pair, key=self.totals.__getitem__)

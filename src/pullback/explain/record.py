@@ -346,12 +346,16 @@ class Record:
         if self.thread.step is not None and _is_stepping(self.thread.step[0].optimizer, optimizer):
             return  # a wrapper is calling the optimizer inside it
         parameters = [each for group in getattr(optimizer, "param_groups", ()) for each in group["params"]]
-        leaves = [self.leaves.of(each) for each in parameters if each.requires_grad]
+        # A frozen parameter matters only if it has been replaced, as when a model gets a new head.
+        leaves = [self.leaves.of(each) for each in parameters if each.requires_grad or self._was_replaced(each)]
         for leaf in leaves:
             leaf.settle()
             self.leaves.locate(leaf)
         self.thread.step = self.new_step(id(optimizer)), leaves, set(leaves)
         self._tell("stepping", *self.thread.step[:2])
+
+    def _was_replaced(self, parameter: Tensor) -> bool:
+        return (leaf := self.leaves.get(parameter)) is not None and leaf.replaced_at is not None
 
     def end_step(self, optimizer: Any) -> None:
         if self.thread.step is None or self.thread.step[0].optimizer != id(optimizer):

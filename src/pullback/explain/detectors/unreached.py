@@ -43,6 +43,8 @@ class Unreached(Detector):
     def __init__(self, record: Record) -> None:
         super().__init__(record)
         self.fed: weakref.WeakSet[Leaf] = weakref.WeakSet()
+        self.inherited: weakref.WeakSet[Leaf] = weakref.WeakSet()  # fed only before the latest optimizer took over
+        self.optimizers: set[int] = set()
         self.waiting: dict[Leaf, _Wait] = {}
         self.in_losses = self.in_latest = NO_TRAIL  # of all the losses, and of those since the step before
         self.latest_time = 0
@@ -85,6 +87,7 @@ class Unreached(Detector):
 
     def _feed(self, leaf: Leaf) -> None:
         self.fed.add(leaf)
+        self.inherited.discard(leaf)
         self.waiting.pop(leaf, None)
 
     def _has_gradient(self, leaf: Leaf) -> bool:
@@ -100,6 +103,15 @@ class Unreached(Detector):
             self._feed(leaf)
 
     def stepping(self, step: Step, leaves: list[Leaf]) -> None:
+        if (
+            step.optimizer is not None
+            and step.optimizer not in self.optimizers
+            and len(self.optimizers) < _MOST_WAITING
+        ):
+            self.optimizers.add(step.optimizer)
+            taken_over = [leaf for leaf in leaves if leaf in self.fed]
+            self.inherited.update(taken_over)
+            self.fed.difference_update(taken_over)
         for leaf in leaves:
             if self._has_gradient(leaf):
                 self._feed(leaf)
@@ -168,6 +180,9 @@ class Unreached(Detector):
         )
 
     def _reason(self, leaf: Leaf, others_learn: bool) -> _Reason | None:
+        if leaf in self.inherited:  # one step may be the turn of a second optimizer that shares it
+            is_cut = self.waiting[leaf].count > 1 and cuts_of(leaf, self.in_latest)
+            return self._cut(leaf) if is_cut else None
         if leaf.last_pass is not None and self.flat.get(leaf) is None:
             if others_learn:
                 return self._cut(leaf)  # clearing some of the gradients is a way to freeze their layers
