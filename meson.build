@@ -19,7 +19,7 @@ py.extension_module(
   'native',
   'src/pullback/_core/native.pyx',
   cython_args: cython_args,
-  override_options: ['optimization=2'],
+  cpp_args: meson.get_compiler('cpp').get_supported_arguments('-fno-plt'),
   dependencies: numpy,
   subdir: 'pullback/_core',
   install: true,

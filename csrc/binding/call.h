@@ -17,13 +17,13 @@ PyObject* tuple_of(const Arrays&... arrays) {
 // Every accessor declines the call if the argument is missing or is not of the kind asked for.
 class Call {
   public:
-    explicit Call(PyObject* args) : args(args) {}
+    Call(PyObject* const* args, int count) : args(args), arguments(count) {}
 
-    int count() const { return int(PyTuple_GET_SIZE(args)); }
-    void expect(int arguments) const { require(count() == arguments); }
+    int count() const { return arguments; }
+    void expect(int wanted) const { require(count() == wanted); }
     PyObject* operator[](int position) const {
         require(position < count());
-        return PyTuple_GET_ITEM(args, position);
+        return args[position];
     }
 
     // An array of T that is not empty.
@@ -61,7 +61,8 @@ class Call {
     int dtype(int position) const;
 
   private:
-    PyObject* args;
+    PyObject* const* args;
+    int arguments;
 
     static Index as_integer(PyObject* object);
 };

@@ -86,11 +86,11 @@ const void* find_native(const char* name) {
     return entry == registry().end() ? nullptr : &entry->second;
 }
 
-PyObject* call_native(const void* native, PyObject* args, PyObject* out) {
+PyObject* call_native(const void* native, PyObject* const* args, int count, PyObject* out) {
     const Entry& entry = *static_cast<const Entry*>(native);
     try {
-        if (entry.binding) return out ? decline() : entry.binding(Call(args));
-        return apply_pointwise(entry.pointwise_op, PySequence_Fast_ITEMS(args), int(PyTuple_GET_SIZE(args)), out);
+        if (entry.binding) return out ? decline() : entry.binding(Call(args, count));
+        return apply_pointwise(entry.pointwise_op, args, count, out);
     } catch (const Declined&) {
         return decline();
     } catch (const memory::Exhausted& failure) {

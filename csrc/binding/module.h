@@ -14,7 +14,7 @@ const void* find_native(const char* name);
 
 // A new reference to the result, or to NotImplemented if the native code declines these arguments.
 // `out`, when not null, receives the result of a pointwise kernel.
-PyObject* call_native(const void* native, PyObject* args, PyObject* out);
+PyObject* call_native(const void* native, PyObject* const* args, int count, PyObject* out);
 
 // 1 or 0, or -1 if the native code declines the array.
 int native_has_nan(PyObject* array);

@@ -378,12 +378,17 @@ cdef TensorBase fit(object given, Output output, ThreadState state):
 
 cpdef TensorBase sum_to(TensorBase tensor, object shape):
     """Undo broadcasting from `shape`."""
-    cdef tuple wide = tuple(shape_of(tensor)), narrow = tuple(shape)
+    cdef tuple wide = <tuple>shape_of(tensor), narrow = <tuple>shape if type(shape) is Size else tuple(shape)
     cdef Py_ssize_t axis, extra = len(wide) - len(narrow)
-    cdef list axes = [axis for axis in range(len(wide)) if axis < extra or wide[axis] != narrow[axis - extra]]
-    if extra < 0 or any([axis >= extra and narrow[axis - extra] != 1 for axis in axes]):
+    cdef bint fits = extra >= 0
+    cdef list axes = []
+    for axis in range(len(wide) if fits else 0):
+        if axis < extra or <Py_ssize_t>wide[axis] != <Py_ssize_t>narrow[axis - extra]:
+            fits = fits and (axis < extra or <Py_ssize_t>narrow[axis - extra] == 1)
+            axes.append(axis)
+    if not fits:
         raise RuntimeError(f"a gradient of shape {list(wide)} does not fit a tensor of shape {list(narrow)}")
-    total = apply(linked.sum, (tensor, tuple(axes), extra == 0))
+    cdef TensorBase total = apply(linked.sum, (tensor, tuple(axes), extra == 0))
     return total.view(narrow) if 0 < extra < len(axes) else total
 
 

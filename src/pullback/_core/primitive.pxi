@@ -2,6 +2,7 @@
 
 cdef enum:
     MAX_SLOTS = 16
+    MAX_QUICK_ARGUMENTS = 4
 
 # What a slot of a node holds. define.py builds the tables from the parameter names of the rules.
 cpdef enum SlotKind:
@@ -168,6 +169,27 @@ cdef tuple arrays_of(tuple args, object first=None):
     return arrays
 
 
+cdef object run_kernel(Kernel kernel, tuple args, object out=None):
+    """`kernel.run`, or `run_into`, on the arrays of `args`. A short list of them needs no tuple."""
+    cdef PyObject* arrays[MAX_QUICK_ARGUMENTS]
+    cdef Py_ssize_t position, count = len(args)
+    result = NotImplemented
+    if count <= MAX_QUICK_ARGUMENTS:
+        for position in range(count):
+            value = args[position]
+            arrays[position] = <PyObject*>((<TensorBase>value).array) if is_tensor(value) else <PyObject*>value
+        for position in range(count):  # another thread may rebind a tensor while the kernel runs
+            hold(arrays[position])
+        try:
+            result = kernel.try_native(arrays, count, <PyObject*>NULL if out is None else <PyObject*>out)
+        finally:
+            for position in range(count):
+                release(arrays[position])
+    if result is not NotImplemented:
+        return result
+    return kernel.run(arrays_of(args)) if out is None else kernel.run_into(out, arrays_of(args))
+
+
 cdef object apply(Primitive primitive, tuple given, bint may_reuse=False):
     """Run an op. `may_reuse`: nothing will read the first argument again, so its memory may hold the result."""
     cdef ThreadState state = thread_state()
@@ -177,14 +199,15 @@ cdef object apply(Primitive primitive, tuple given, bint may_reuse=False):
         result = linked.run_batched(primitive, args)
     else:
         try:
-            result = compute(primitive, args, may_reuse and can_reuse(primitive, args, traits, state))
+            may_reuse = may_reuse and can_reuse(primitive, args, traits, state)
+            result = compute(primitive, args, may_reuse, may_reuse and is_plain(<TensorBase>args[0], traits, state))
         except (ValueError, TypeError, OverflowError) as error:
             raise errors.kernel_failed(primitive, args, error) from None
     if primitive.is_view:
         mark_view(<TensorBase?>result, <TensorBase>args[0], state)
     if traits & HAS_REACH and state.backward_depth:
         result = pass_reach_on(primitive, args, result, state)
-    if traits or state.watch is not None:
+    if state.watch is not None or traits & (HAS_TANGENTS if state.in_rule and not state.grad_enabled else -1):
         trace(primitive, args, result, traits, state)
     if state.observer is not None:
         state.observer.op(primitive, args, result)
@@ -197,7 +220,9 @@ cdef bint can_reuse(Primitive primitive, tuple args, int traits, ThreadState sta
         return False
     if primitive.updates:
         return True
-    if state.observer is not None or not primitive.elementwise or (primitive.slot_count and traits & HAS_GRAD and state.grad_enabled):
+    if state.observer is not None or not primitive.elementwise:
+        return False
+    if primitive.slot_count and traits & HAS_GRAD and state.grad_enabled:
         return False
     # Only where a new result would have the same layout, on which the order of later sums depends.
     for value in args:
@@ -209,7 +234,14 @@ cdef bint can_reuse(Primitive primitive, tuple args, int traits, ThreadState sta
     return True
 
 
-cdef object compute(Primitive primitive, tuple args, bint reuse):
+cdef inline bint is_plain(TensorBase first, int traits, ThreadState state) except -1:
+    """Whether neither `first` nor the op's result has anything but its values."""
+    if first.needs_grad or first.base is not None or state.grad_enabled or state.watch is not None:
+        return False
+    return not traits & (HAS_REACH | HAS_CUT) and state.in_rule
+
+
+cdef object compute(Primitive primitive, tuple args, bint reuse, bint reuse_tensor):
     cdef TensorBase first = None, output
     if primitive.updates or primitive.is_view or reuse:
         if not is_tensor(args[0]):
@@ -220,13 +252,15 @@ cdef object compute(Primitive primitive, tuple args, bint reuse):
         replacement = primitive.kernel.run(arrays_of(args, buffer))
         return new_tensor(buffer if replacement is None else replacement)
     if reuse:
-        primitive.kernel.run_into(first.array, arrays_of(args))
+        run_kernel(primitive.kernel, args, first.array)
+        if reuse_tensor:
+            return first
         output = new_tensor(first.array)
         output.size = first.size
         return output
     if primitive.is_view:  # computes nothing, and `run` would copy the result
         return tensor_on(primitive.kernel.reference(np, *arrays_of(args)), first.storage)
-    raw = primitive.kernel.run(arrays_of(args))
+    raw = run_kernel(primitive.kernel, args)
     if type(raw) is tuple:
         return tuple([None if array is None else new_tensor(array) for array in <tuple>raw])
     output = new_tensor(raw)

@@ -55,6 +55,8 @@ cdef Reach derive_reach(Primitive primitive, tuple args, int output_index, Threa
                 return None
             several |= reach is not None and only is not None and reach is not only
             only = reach if reach is not None else only
+    if primitive.alone is not None and not traits_of_all(args[1:]) & HAS_REACH:  # the addend covers everything
+        return None
     if only is None or (primitive.passes_reach and not several):
         return only
     operands = list(args)

@@ -28,6 +28,7 @@ cdef extern from "Python.h":
     PyObject* find_user_code(object library, int* offset)
     PyObject* PyThreadState_GetDict()
     int PyCode_Addr2Line(PyCodeObject* code, int offset)
+    void hold "Py_INCREF"(PyObject*)
     void release "Py_DECREF"(PyObject*)
 
 

@@ -1,3 +1,6 @@
+from cpython.ref cimport PyObject
+
+
 cdef class Kernel:
     cdef readonly str name
     cdef readonly object reference
@@ -9,6 +12,8 @@ cdef class Kernel:
     cdef object run(self, tuple args)
     # Pointwise kernels only: write the result to `out`, which either is an operand or overlaps none.
     cdef int run_into(self, object out, tuple args) except -1
+    # The native code alone, on borrowed arguments; `out` may be null. NotImplemented where `run` is needed.
+    cdef object try_native(self, PyObject** args, int count, PyObject* out)
 
 
 # Whether a host array of any dtype and layout holds a NaN.

@@ -3,6 +3,7 @@
 
 cimport numpy as cnp
 from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libcpp.string cimport string
 from libcpp.vector cimport vector
 
@@ -17,7 +18,7 @@ cdef extern from "binding/module.h" namespace "pullback":
     int initialize(object out_of_memory_error) except -1
     int install_allocator() except -1
     const void* find_native(const char* name)
-    object call_native(const void* native, tuple args, PyObject* out)
+    object call_native(const void* native, PyObject** args, int count, PyObject* out)
     int native_has_nan(object array)
 
 
@@ -80,11 +81,13 @@ cdef class Kernel:
         """Write a pointwise kernel's result to `out`, which either is an operand or overlaps none."""
         self.run_into(out, args)
 
+    cdef object try_native(self, PyObject** args, int count, PyObject* out):
+        return NotImplemented if self.native == NULL else call_native(self.native, args, count, out)
+
     cdef object run(self, tuple args):
-        if self.native != NULL:
-            result = call_native(self.native, args, NULL)
-            if result is not NotImplemented:
-                return result
+        result = self.try_native(PySequence_Fast_ITEMS(args), len(args), NULL)
+        if result is not NotImplemented:
+            return result
         if self.widen:
             for arg in args:
                 if is_narrow(arg):
@@ -92,7 +95,7 @@ cdef class Kernel:
         return owned(guarded(self.reference, (np,) + args), args)
 
     cdef int run_into(self, object out, tuple args) except -1:
-        if self.native == NULL or call_native(self.native, args, <PyObject*>out) is NotImplemented:
+        if self.try_native(PySequence_Fast_ITEMS(args), len(args), <PyObject*>out) is NotImplemented:
             guarded(np.copyto, (out, self.run(args), "unsafe"))
         return 0
 

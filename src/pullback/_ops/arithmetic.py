@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from pullback import _kernels as kernels
@@ -27,8 +28,8 @@ _mul: Primitive = pointwise(
     "mul",
     _BOTH,
     kernels.mul,
-    lambda g, other: _mul.reusing(g, other),
-    lambda g, self: _mul.reusing(g, self),
+    lambda g, other: mul_reusing(g, other),
+    lambda g, self: mul_reusing(g, self),
     numbers=_BOTH,
     linear=_BOTH,
 )
@@ -44,6 +45,7 @@ _div: Primitive = floating(
 _neg: Primitive = pointwise("neg", "self", kernels.neg, lambda g: _neg.reusing(g), linear="self")
 links.add, links.sub, links.mul, links.div, links.neg = _add, _sub, _mul, _div, _neg
 add_consuming, mul_consuming = _add.consuming, _mul.consuming
+mul_reusing: Callable[..., Tensor] = _mul.reusing
 
 neg = unary(_neg, "negative")
 sign = unary(pointwise("sign", "self", kernels.sign, flat), "sgn")
