@@ -358,6 +358,7 @@ def measure(name, seconds, gradients):
     global DROPOUT
     if gradients:
         DROPOUT = 0.0
+    torch.manual_seed(0)
     step = WORKLOADS[name]()
     losses = [step().item()]
     if gradients:

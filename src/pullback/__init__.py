@@ -5,6 +5,8 @@ from math import e, inf, nan, pi
 from types import ModuleType as _ModuleType
 from typing import Any as _Any
 
+import numpy as _numpy  # first, since it loads a third more slowly from the bottom of our own chain of imports
+
 from pullback import _lazy, _ops
 from pullback._core import Size, Tensor
 from pullback._core.dtypes import (

@@ -13,7 +13,8 @@ Shape = tuple[int, ...]
 
 
 def element_strides(array: Array) -> Shape:
-    return tuple(stride // array.itemsize for stride in array.strides)
+    size = array.itemsize
+    return tuple([stride // size for stride in array.strides])
 
 
 def offset_in(view: Array, root: Array) -> int:
@@ -73,7 +74,10 @@ class Window(NamedTuple):
         )
 
     def fits(self, array: Array) -> bool:
-        return all(n < 2 or a == b for n, a, b in zip(self.root_shape, self.root_strides, element_strides(array)))
+        strides = element_strides(array)
+        return strides == self.root_strides or all(
+            n < 2 or a == b for n, a, b in zip(self.root_shape, self.root_strides, strides)
+        )
 
     def laid_out(self, array: Array) -> Array:
         """`array`, or a copy of it, with the root's strides."""

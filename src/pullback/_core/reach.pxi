@@ -12,6 +12,7 @@
 # higher orders. A zero that was computed has no reach, and hides nothing.
 
 @cython.final
+@cython.no_gc
 cdef class Reach:
     cdef public Primitive primitive
     cdef public tuple operands  # plain arguments, Saved indices and masks, and Operands
@@ -25,6 +26,7 @@ cdef class Reach:
 
 
 @cython.final
+@cython.no_gc
 cdef class Operand:
     """A floating operand without its values. `reach` is None where all of it counts."""
 
@@ -68,6 +70,7 @@ cdef Reach derive_reach(Primitive primitive, tuple args, int output_index, Threa
             operands[position] = save(<TensorBase>value, -1, False, state)
     reach = Reach.__new__(Reach)
     reach.primitive, reach.operands, reach.output_index = primitive, tuple(operands), output_index
+    set_tracked(reach.operands, False)  # a recipe leads to nothing of the user's
     return reach
 
 

@@ -31,7 +31,9 @@ cdef bint is_on_its_base(TensorBase view) except -1:
 
 
 cdef object window_of(TensorBase view):
-    return memory.Window.between(view.array, view.base.array, 0 if view.levels is None else len(view.levels))
+    window = memory.Window.between(view.array, view.base.array, 0 if view.levels is None else len(view.levels))
+    set_tracked(window, False)  # it holds only ints, and lives as long as the graph
+    return window
 
 
 cdef int rebuild_view(TensorBase view, ThreadState state) except -1:
