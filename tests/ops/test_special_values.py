@@ -43,7 +43,7 @@ x = torch.tensor(0.5, requires_grad=True)
 x.i0()
 """
     error = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
-    assert error.strip().endswith("pip install 'pullback[special]'")
+    assert error.strip().endswith("pip install scipy")
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16", "float32", "float64"])

@@ -78,7 +78,7 @@ print(len(MNIST(".")))
 MNIST(".")[0]
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout == "3\n" and "pullback[vision]" in done.stderr
+    assert done.stdout == "3\n" and "pip install pillow" in done.stderr
 
 
 @pytest.fixture

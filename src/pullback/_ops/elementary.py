@@ -9,7 +9,6 @@ from pullback._core.define import floating
 from pullback._ops.arithmetic import mul_reusing
 from pullback._ops.export import unary
 
-
 exp = unary(floating("exp", "self", kernels.exp, lambda g, result: mul_reusing(g, result)))
 expm1 = unary(floating("expm1", "self", kernels.expm1, lambda g, self: g * exp(self)))
 log = unary(floating("log", "self", kernels.log, lambda g, self: g / self))

@@ -11,7 +11,7 @@ def pillow(module: str = "Image") -> Any:
     try:
         return sys.modules.get(f"PIL.{module}") or importlib.import_module(f"PIL.{module}")
     except ImportError as error:
-        raise ImportError("this part of pullback.vision needs Pillow: pip install 'pullback[vision]'") from error
+        raise ImportError("this part of pullback.vision needs Pillow: pip install pillow") from error
 
 
 def is_picture(value: Any) -> bool:

@@ -30,7 +30,7 @@ def from_scipy(name: str) -> Callable[..., Any]:
         try:
             special = importlib.import_module("scipy.special")
         except ModuleNotFoundError as error:
-            raise ModuleNotFoundError(f"this function needs SciPy's {name}: pip install 'pullback[special]'") from error
+            raise ModuleNotFoundError(f"this function needs SciPy's {name}: pip install scipy") from error
         return getattr(special, name)(*args)
 
     return call
