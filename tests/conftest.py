@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 
 import pullback as torch
+
+# A shell starts background jobs with Ctrl-C ignored, and the processes that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

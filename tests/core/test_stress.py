@@ -229,15 +229,11 @@ class Failing(torch.autograd.Function):
 )
 def test_engine_is_usable_after_an_interruption(kind, fail, where):
     w = torch.tensor(2.0, requires_grad=True)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(kind):
-            y = w * 3 if where == "hook" else Failing.apply(w, fail, where == "forward")
-            if where == "hook":
-                y.register_hook(lambda g: fail())
-            (y + w).backward()
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(kind):
+        y = w * 3 if where == "hook" else Failing.apply(w, fail, where == "forward")
+        if where == "hook":
+            y.register_hook(lambda g: fail())
+        (y + w).backward()
     assert torch.is_grad_enabled()
     assert w.grad is None
     (w**2).backward()
