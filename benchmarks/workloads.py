@@ -261,7 +261,8 @@ def pinn64():
     def step():
         (slope,) = torch.autograd.grad(net(points).sum(), points, create_graph=True)
         curves = [torch.autograd.grad(slope[:, i].sum(), points, create_graph=True)[0][:, i] for i in range(2)]
-        return descend(optimizer, ((sum(curves) - points[:, 0].sin()) ** 2).mean())
+        boundary = (net(points[:100]) ** 2).mean()
+        return descend(optimizer, ((sum(curves) - points[:, 0].sin()) ** 2).mean() + boundary)
 
     return step
 
