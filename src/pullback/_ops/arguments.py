@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pullback._core import Tensor, dtypes
+from pullback._core.errors import broadcast_mismatch
 
 Shape = tuple[int, ...]
 Dims = int | Sequence[int] | None
@@ -103,8 +104,6 @@ def require_same_dtype(name: str, first: Tensor, *others: Tensor) -> None:
 
 
 def broadcast_shapes(*shapes: Any) -> Shape:
-    from pullback._core.errors import broadcast_mismatch
-
     listed = [(shape,) if isinstance(shape, int) else tuple(shape) for shape in shapes]
     if all(shape == listed[0] for shape in listed):
         return listed[0] if listed else ()

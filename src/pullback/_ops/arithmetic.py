@@ -11,6 +11,7 @@ from pullback._core.define import flat, floating, pointwise, unchanged
 from pullback._core.promotion import common_dtype
 from pullback._ops.arguments import Number, number
 from pullback._ops.export import export, method, operator, unary
+from pullback._ops.rounding import rounded_quotient
 
 _BOTH = "self other"
 _add = pointwise("add", _BOTH, kernels.add, unchanged, unchanged, numbers=_BOTH, linear="self+other")
@@ -118,8 +119,6 @@ def mul_(input: Tensor, other: Any) -> Tensor:
 def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode is None:
         return _div(input, other)
-    from pullback._ops.rounding import rounded_quotient
-
     return rounded_quotient(input, other, rounding_mode)
 
 

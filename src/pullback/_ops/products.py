@@ -12,6 +12,7 @@ from pullback._core.memory import broadcasts
 from pullback._core.native import Promotion
 from pullback._ops.arguments import Number, Shape
 from pullback._ops.batching import is_shared, padded
+from pullback._ops.creation import tensor
 from pullback._ops.export import blame_argument, export, method
 from pullback._ops.views import reshaped
 
@@ -126,14 +127,12 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _as_matrix_operand(value: Any) -> Tensor | None:
-    from pullback._ops.creation import tensor
-
     return value if isinstance(value, Tensor) else tensor(value) if hasattr(value, "__array_interface__") else None
 
 
 @method()
 def __matmul__(input: Tensor, other: Any) -> Any:
-    operand = other if isinstance(other, Tensor) else _as_matrix_operand(other)
+    operand = _as_matrix_operand(other)
     return NotImplemented if operand is None else matmul(input, operand)
 
 
