@@ -19,6 +19,7 @@ from .reference import (
     activations,
     convolution,
     dropout,
+    inspection,
     memory,
     norms,
     optimizers,
@@ -132,6 +133,12 @@ adam = tuned("adam", optimizers.adam, writes=(0, 2, 3, 4))
 sgd = tuned("sgd", optimizers.sgd, writes=(0, 2))
 
 dropout_mask = tuned("dropout_mask", dropout.dropout_mask, widen=False)
+random_words = tuned("random_words", dropout.random_words, widen=False)
+uniform = tuned("uniform", dropout.uniform, widen=False)
+normal = tuned("normal", dropout.normal, widen=False)
+
+flag_nan = tuned("flag_nan", inspection.flag_nan, widen=False)
+checksum = tuned("checksum", inspection.checksum, widen=False)
 
 lstm_cell = tuned("lstm_cell", recurrent.lstm_cell)
 lstm_cell_backward = tuned("lstm_cell_backward", recurrent.lstm_cell_backward)

@@ -3,7 +3,7 @@
 import math
 
 from . import Array, Namespace
-from .pointwise import scalars_as_arrays
+from .pointwise import scalars_as_arrays, special
 
 GELU_SCALE = math.sqrt(2 / math.pi)
 GELU_CUBIC = 0.044715
@@ -60,7 +60,7 @@ def hardswish_backward(xp: Namespace, g: Array, x: Array) -> Array:
 
 
 def _normal_cdf(xp: Namespace, x: Array) -> Array:
-    return xp.vectorize(lambda value: 0.5 * math.erfc(-float(value) / math.sqrt(2)), otypes=[x.dtype])(x)
+    return (0.5 * special(xp, "erfc", -x.astype(xp.float64) / math.sqrt(2))).astype(x.dtype)
 
 
 def gelu(xp: Namespace, x: Array) -> Array:

@@ -1,6 +1,7 @@
 """Scaled dot-product attention on [B, H, L, D] operands."""
 
 from . import Array, Namespace
+from .reductions import peaks
 
 
 def _scores(xp: Namespace, q: Array, k: Array, bias: Array | None, scale: float, causal: bool) -> Array:
@@ -17,7 +18,7 @@ def attention(
 ) -> tuple[Array, Array]:
     """A fully masked row has a logsumexp of 0, so that exp(scores - logsumexp) gives its weights of 0."""
     scores = _scores(xp, q, k, bias, scale, causal)
-    peak = xp.max(scores, axis=-1, keepdims=True, initial=-xp.inf)
+    peak = peaks(xp, scores, -1)
     masked = peak == -xp.inf
     peak = xp.where(masked, 0, peak)
     weights = xp.exp(scores - peak)

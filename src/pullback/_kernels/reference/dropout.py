@@ -1,7 +1,9 @@
-"""Dropout masks from the counter-based generator Threefry-2x32 with 20 rounds."""
+"""Dropout masks and random numbers from the counter-based generator Threefry-2x32 with 20 rounds."""
 
 import math
 from typing import Any
+
+import numpy as np
 
 from . import Array, Namespace, Shape
 
@@ -35,5 +37,28 @@ def dropout_mask(xp: Namespace, shape: Shape, dtype: Any, p: float, seed: int) -
         runs = -(-mask.size // (2 * LANES))
         counters = xp.arange(runs * LANES, dtype=xp.uint64).reshape(runs, LANES)
         words = xp.concatenate(threefry(xp, counters, seed), axis=1).ravel()[: mask.size]
-        mask[words.reshape(shape) >= math.floor(p * 2**32)] = 1 / (1 - p)
+        xp.copyto(mask, 1 / (1 - p), casting="unsafe", where=words.reshape(shape) >= math.floor(p * 2**32))
     return mask
+
+
+def random_words(xp: Namespace, shape: Shape, seed: int) -> Array:
+    """The two words of each element's position, as one uint64."""
+    low, high = threefry(xp, xp.arange(math.prod(shape), dtype=xp.uint64), seed)
+    return (high.astype(xp.uint64) << 32 | low).reshape(shape)
+
+
+def _fraction(words: Array, dtype: Any) -> Array:
+    """As many leading bits as `dtype` holds exactly, as a number in [0, 1)."""
+    digits = np.finfo(dtype).nmant + 1
+    return (words >> (64 - digits)).astype(dtype) * 2.0**-digits
+
+
+def uniform(xp: Namespace, shape: Shape, dtype: Any, seed: int) -> Array:
+    return _fraction(random_words(xp, shape, seed), dtype)
+
+
+def normal(xp: Namespace, shape: Shape, dtype: Any, seed: int) -> Array:
+    """The Box-Muller transform of two words for each element. The first keeps 53 bits, for the sake of the tails."""
+    words = random_words(xp, (*shape, 2), seed)
+    above_zero = ((words[..., 0] >> 11) + 1).astype(dtype) * 2.0**-53
+    return xp.sqrt(-2 * xp.log(above_zero)) * xp.cos(2 * math.pi * _fraction(words[..., 1], dtype))

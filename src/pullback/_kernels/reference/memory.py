@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from . import Array, Namespace, Shape
 
 
@@ -17,7 +19,7 @@ def copy(xp: Namespace, x: Array) -> Array:
     return xp.array(x, order="C")
 
 
-def _is_dense(x: Array) -> bool:
+def is_dense(x: Array) -> bool:
     """Whether the elements fill one block of memory, in some order of the axes."""
     expected = x.itemsize
     for stride, size in sorted(zip(x.strides, x.shape)):
@@ -28,13 +30,15 @@ def _is_dense(x: Array) -> bool:
 
 
 def cast(xp: Namespace, x: Array, dtype: Any) -> Array:
-    return x.astype(dtype, order="K" if _is_dense(x) else "C")
+    return x.astype(dtype, order="K" if is_dense(x) else "C")
 
 
 def assign(xp: Namespace, out: Array, x: Array) -> None:
-    if isinstance(x, xp.ndarray) and xp.may_share_memory(out, x):
+    if not isinstance(x, xp.ndarray):
+        x = np.asarray(x)[()]  # unlike a Python integer, a NumPy scalar wraps if it does not fit
+    elif xp.may_share_memory(out, x):
         x = x.copy()
-    xp.copyto(out, xp.asarray(x), casting="unsafe")
+    xp.copyto(out, x, casting="unsafe")
 
 
 def concatenate(xp: Namespace, axis: int, *arrays: Array) -> Array:

@@ -1,10 +1,26 @@
 """Pointwise arithmetic, comparison, selection and elementary functions."""
 
 import functools
+import importlib
 import math
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from . import Array, Namespace
+
+
+def as_array(xp: Namespace, operand: Any, dtype: Any) -> Array:
+    """A scalar is filled in, since `asarray` would copy it to a GPU."""
+    return operand.astype(dtype, copy=False) if isinstance(operand, xp.ndarray) else xp.full((), operand, dtype=dtype)
+
+
+def special(xp: Namespace, name: str, x: Array) -> Array:
+    """A function that `math` and `scipy.special` both have, and NumPy does not."""
+    if xp is np:
+        return np.vectorize(getattr(math, name), otypes=[x.dtype])(x)
+    return getattr(importlib.import_module("cupyx.scipy.special"), name)(x)
 
 
 def scalars_as_arrays(reference: Callable[..., Array]) -> Callable[..., Array]:
@@ -14,7 +30,7 @@ def scalars_as_arrays(reference: Callable[..., Array]) -> Callable[..., Array]:
     def converted(xp: Namespace, *operands: Array) -> Array:
         for operand in operands:
             if isinstance(operand, xp.ndarray) and operand.dtype.kind == "f":
-                return reference(xp, *[xp.asarray(each, dtype=operand.dtype) for each in operands])
+                return reference(xp, *[as_array(xp, each, operand.dtype) for each in operands])
         return reference(xp, *operands)
 
     return converted
@@ -66,7 +82,7 @@ def absolute(xp: Namespace, x: Array) -> Array:
 def sign(xp: Namespace, x: Array) -> Array:
     if x.dtype.kind == "b":
         return x.copy()
-    return xp.subtract(x > 0, x < 0, dtype=x.dtype)
+    return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
 
 
 def sqrt(xp: Namespace, x: Array) -> Array:
@@ -110,7 +126,7 @@ def tanh(xp: Namespace, x: Array) -> Array:
 
 
 def erf(xp: Namespace, x: Array) -> Array:
-    return xp.vectorize(math.erf, otypes=[x.dtype])(x)
+    return special(xp, "erf", x)
 
 
 def power(xp: Namespace, base: Array, exponent: Array) -> Array:
@@ -120,7 +136,7 @@ def power(xp: Namespace, base: Array, exponent: Array) -> Array:
     if dtype.kind != "i":
         return xp.power(base, exponent)
     # A negative power of an integer truncates to zero, unless the base is 1 or -1.
-    base, exponent = xp.asarray(base, dtype=dtype), xp.asarray(exponent, dtype=dtype)
+    base, exponent = as_array(xp, base, dtype), as_array(xp, exponent, dtype)
     result = xp.power(base, xp.where(exponent < 0, exponent & 1, exponent))
     return xp.where((exponent < 0) & (xp.abs(base) != 1), 0, result)
 

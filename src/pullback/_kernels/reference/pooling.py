@@ -3,7 +3,9 @@
 import math
 
 from . import Array, Namespace, Shape
+from .checks import require
 from .convolution import taps
+from .rows import add_at
 
 
 def _margins(
@@ -35,13 +37,18 @@ def max_pool(
     return best, indices
 
 
+def bad_pooling_index(plane_size: int) -> IndexError:
+    return IndexError(f"a pooling index is out of range for planes of size {plane_size}")
+
+
 def max_pool_backward(xp: Namespace, g: Array, indices: Array, input_shape: Shape) -> Array:
     """`g` and `indices` are [N, C, *]."""
     planes, plane_size, outputs = math.prod(input_shape[:2]), math.prod(input_shape[2:]), math.prod(g.shape[2:])
-    if indices.size and (indices.min() < -1 or indices.max() >= plane_size):
-        raise IndexError(f"a pooling index is out of range for planes of size {plane_size}")
+    inside = (indices >= -1) & (indices < plane_size)
+    require(inside.all(), lambda _: bad_pooling_index(plane_size))
+    indices = xp.where(inside, indices, -1)
     dx = xp.zeros((planes, plane_size + 1), dtype=g.dtype)  # the last column absorbs index -1
-    xp.add.at(dx, (xp.arange(planes)[:, None], indices.reshape(planes, outputs)), g.reshape(planes, outputs))
+    add_at(xp, dx, (xp.arange(planes)[:, None], indices.reshape(planes, outputs)), g.reshape(planes, outputs))
     return dx[:, :-1].reshape(input_shape).copy()
 
 

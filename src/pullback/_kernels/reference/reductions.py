@@ -32,8 +32,15 @@ def cumprod(xp: Namespace, x: Array, axis: int, backwards: bool) -> Array:
     return _scan(xp.cumprod, x, axis, backwards)
 
 
+def peaks(xp: Namespace, x: Array, axis: int) -> Array:
+    """The maxima along an axis, which is kept; -inf if it is empty."""
+    if x.size == 0:
+        return xp.sum(x, axis=axis, keepdims=True) - xp.inf
+    return xp.max(x, axis=axis, keepdims=True)
+
+
 def _shifted(xp: Namespace, x: Array, axis: int) -> Array:
-    return x - xp.max(x, axis=axis, keepdims=True, initial=-xp.inf)
+    return x - peaks(xp, x, axis)
 
 
 def softmax(xp: Namespace, x: Array, axis: int) -> Array:

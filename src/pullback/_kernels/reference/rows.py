@@ -1,40 +1,81 @@
 """Reading, writing and accumulating the rows that index arrays select along adjacent axes, from `axis` on."""
 
+import functools
+
+import numpy as np
+
 from . import Array, Namespace, Shape
+from .checks import require
 
 
-def _key(shape: Shape, axis: int, indices: tuple[Array, ...]) -> tuple[slice | Array, ...]:
-    for dim, index in enumerate(indices, axis):
-        outside = index[(index < -shape[dim]) | (index >= shape[dim])]
-        if outside.size:
-            raise IndexError(f"index {outside[0]} is out of bounds for dimension {dim} with size {shape[dim]}")
-    return (slice(None),) * axis + indices
+def out_of_bounds(dim: int, size: int, index: int) -> IndexError:
+    return IndexError(f"index {index} is out of bounds for dimension {dim} with size {size}")
+
+
+def _checked(xp: Namespace, index: Array, dim: int, size: int) -> Array:
+    """`index`, with 0 for what is out of range, since a GPU reports that only later."""
+    if index.size == 0:
+        return index
+    if size == 0 and xp is not np:
+        raise IndexError(f"index is out of bounds for dimension {dim} with size 0")
+    outside = (index < -size) | (index >= size)
+    require(~outside.any(), functools.partial(out_of_bounds, dim, size), xp.take(index, outside.argmax()))
+    return index if xp is np else xp.where(outside, 0, index)
+
+
+def _key(xp: Namespace, shape: Shape, axis: int, indices: tuple[Array, ...]) -> tuple[slice | Array, ...]:
+    checked = [_checked(xp, index, dim, shape[dim]) for dim, index in enumerate(indices, axis)]
+    return (slice(None),) * axis + tuple(checked)
+
+
+def _latest(xp: Namespace, sizes: Shape, indices: tuple[Array, ...]) -> Array:
+    """For each entry of flat, checked indices, the position of the last entry that selects the same place."""
+    latest = xp.zeros(sizes, dtype=xp.int64)
+    xp.maximum.at(latest, indices, xp.arange(indices[0].size, dtype=xp.int64))
+    return latest[indices]
+
+
+def _flat(xp: Namespace, indices: tuple[Array, ...]) -> tuple[Shape, tuple[Array, ...]]:
+    spread = xp.broadcast_arrays(*indices)
+    return spread[0].shape, tuple(index.ravel() for index in spread)
+
+
+def add_at(xp: Namespace, out: Array, key: tuple[slice | Array, ...], values: Array) -> None:
+    if xp is np or out.dtype.kind not in "biu" or out.itemsize >= 4:
+        xp.add.at(out, key, values)
+    else:  # a GPU has no atomic sum of small integers
+        wide = out.astype(xp.int64)
+        xp.add.at(wide, key, values.astype(xp.int64))
+        out[...] = wide.astype(out.dtype)
 
 
 def take_rows(xp: Namespace, x: Array, axis: int, *indices: Array) -> Array:
-    return xp.asarray(x[_key(x.shape, axis, indices)], order="C")
+    return xp.asarray(x[_key(xp, x.shape, axis, indices)], order="C")
 
 
 def put_rows(xp: Namespace, out: Array, values: Array, axis: int, *indices: Array) -> None:
-    # Flat, contiguous indices fix the order of the writes: among repeats, the last one stays.
-    spread = xp.broadcast_arrays(*indices)
-    before, after = out.shape[:axis], out.shape[axis + len(indices) :]
+    """Among repeats, the last write stays."""
+    spread, flat = _flat(xp, indices)
+    end = axis + len(indices)
+    before, after = out.shape[:axis], out.shape[end:]
+    key = _key(xp, out.shape, axis, flat)
     if values.ndim:
-        values = xp.broadcast_to(values, before + spread[0].shape + after).reshape(*before, spread[0].size, *after)
-    out[_key(out.shape, axis, tuple(index.ravel() for index in spread))] = values
+        values = xp.broadcast_to(values, before + spread + after).reshape(*before, flat[0].size, *after)
+        # NumPy writes in the order of flat indices. A GPU writes in any order, so there all repeats get the last value.
+        if xp is not np and values.size:
+            values = xp.take(values, _latest(xp, out.shape[axis:end], key[axis:]), axis=axis)
+    out[key] = values
 
 
 def add_rows(xp: Namespace, out: Array, values: Array, axis: int, *indices: Array) -> None:
-    if not out.flags.writeable:  # ufunc.at does not check
+    if xp is np and not out.flags.writeable:  # ufunc.at does not check
         raise ValueError("the output array is read-only")
     spread = xp.broadcast_shapes(*[index.shape for index in indices])
     shape = out.shape[:axis] + spread + out.shape[axis + len(indices) :]
-    xp.add.at(out, _key(out.shape, axis, indices), xp.broadcast_to(values, shape))
+    add_at(xp, out, _key(xp, out.shape, axis, indices), xp.broadcast_to(values, shape))
 
 
 def last_writes(xp: Namespace, sizes: Shape, *indices: Array) -> Array:
     """Whether no later index selects the same place."""
-    spread = xp.broadcast_arrays(*indices)[0]
-    order, latest = xp.arange(spread.size).reshape(spread.shape), xp.empty(sizes, xp.int64)
-    put_rows(xp, latest, order, 0, *indices)
-    return take_rows(xp, latest, 0, *indices) == order
+    spread, flat = _flat(xp, indices)
+    return (_latest(xp, sizes, _key(xp, sizes, 0, flat)) == xp.arange(flat[0].size)).reshape(spread)

@@ -1,0 +1,20 @@
+"""Summaries of an array that stay on its device, so that nothing waits for them until they are read."""
+
+from . import Array, Namespace
+
+GOLDEN_RATIO = 0x9E3779B97F4A7C15
+MIXING_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+
+
+def flag_nan(xp: Namespace, flag: Array, x: Array) -> None:
+    """Make the one int64 in `flag` nonzero if `x` holds a NaN."""
+    flag |= (x != x).any()
+
+
+def checksum(xp: Namespace, x: Array) -> Array:
+    """The wrapping sum of a SplitMix64 hash of each element's bits and position. No single change is missed."""
+    bits = x.reshape(-1).view(f"u{x.itemsize}").astype(xp.uint64)
+    words = bits + xp.arange(1, x.size + 1, dtype=xp.uint64) * xp.uint64(GOLDEN_RATIO)
+    for shift, factor in MIXING_ROUNDS:
+        words = (words ^ words >> shift) * xp.uint64(factor)
+    return words.sum(dtype=xp.uint64)
