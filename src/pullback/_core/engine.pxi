@@ -11,6 +11,23 @@ def _renew_lock():
 
 os.register_at_fork(after_in_child=_renew_lock)
 
+# Note [Listening]. Data-parallel training sends each leaf's gradient off while the pass goes on. Every pass calls
+# `begin(to_leaves, targets)` on the process's listener, which answers None or the listener for that pass:
+#
+#     expect(leaves)            # the leaves that the pass may reach; not called by `grad`, nor are the next two
+#     complete(leaf, gradient)  # once for each of them, as early as can be, after its hooks; None if nothing came
+#     finish()                  # before any `.grad` changes
+#     end()                     # also after an error
+#
+# `finish` returns {accumulator: total}. A total replaces that leaf's `.grad`. None instead lets the leaf accumulate
+# as usual, but leaves its post-accumulation hooks to an enclosing pass.
+cdef object process_listener = None
+
+
+def set_listener(listener):
+    global process_listener
+    process_listener = listener
+
 
 @cython.final
 cdef class Zero:
@@ -73,6 +90,17 @@ cdef class Pass:
     cdef set useful  # the nodes that lead on to a target
     cdef bint retain
     cdef Site site
+    cdef object listener
+    cdef list arrived  # (accumulator, leaf, [gradient]) for each `.grad` that is to change
+
+    cdef object tell(self, str event, tuple arguments):
+        """The one way to the listener."""
+        cdef bint was_in_rule = self.state.in_rule
+        self.state.in_rule = False
+        try:
+            return getattr(self.listener, event)(*arguments)
+        finally:
+            self.state.in_rule = was_in_rule
 
     cdef int find_useful(self, list roots) except -1:
         cdef uint64_t oldest = min([(<Node>target).sequence for target in self.targets])
@@ -116,6 +144,46 @@ cdef class Pass:
             self.queue.pop()
             self.state.node = node
             self.visit(node)
+        return 0
+
+    cdef dict find_last_senders(self):
+        """For each accumulator ahead, the sequence number of the last node that may add to its sum."""
+        cdef dict last = {leaf: UINT64_MAX for leaf in self.leaves}
+        cdef list waiting = list(self.pending)
+        cdef set seen = set(waiting)
+        cdef Node node, child
+        cdef Py_ssize_t position
+        while waiting:
+            node = <Node>waiting.pop()
+            for position in range(len(node.edges)):
+                if not self.wants(node, position):
+                    continue
+                child = <Node>node.edges[position]
+                if is_accumulator(child):
+                    last[child] = min(<uint64_t>last.get(child, UINT64_MAX), node.sequence)
+                elif child not in seen:
+                    seen.add(child)
+                    waiting.append(child)
+        return last
+
+    cdef int run_telling(self) except -1:
+        """`run`, with each leaf taken as soon as no node is left that could add to it."""
+        cdef dict last = self.find_last_senders()
+        cdef list due = sorted(last, key=last.get)
+        cdef Node node
+        self.tell("expect", ([(<Accumulator>each).leaf() for each in due],))
+        while due or not self.queue.empty():
+            if due and (self.queue.empty() or <uint64_t>last[due[len(due) - 1]] > self.queue.top().first):
+                node = <Node>due.pop()
+                gradient = self.take_leaf(<Accumulator>node, True) if node in self.pending else None
+                self.tell("complete", ((<Accumulator>node).leaf(), gradient))
+                gradient = None
+            else:
+                node = <Node><PyObject*>self.queue.top().second
+                self.queue.pop()
+                self.state.node = node
+                self.visit(node)
+        self.leaves.clear()
         return 0
 
     cdef object arrive(self, Node node):
@@ -285,34 +353,61 @@ cdef class Pass:
             pending.totals[index] = add_gradient(total, gradient, output, self.state)
         return 0
 
+    cdef object take_leaf(self, Accumulator node, bint accumulate):
+        """Run a leaf's hooks. Returns the gradient that its `.grad` is to get, if any."""
+        self.state.node = node
+        gradients = [self.arrive(node)]
+        if accumulate and (self.targets is None or node in self.targets):
+            if self.targets is not None:
+                self.targets[node] = {}
+            if node._hooks is not None:
+                node._hooks.before_node(node, gradients)
+            leaf = node.leaf()
+            if leaf is not None and (<TensorBase>leaf).needs_grad and gradients[0] is not None:
+                check_accumulation(<TensorBase>leaf, <TensorBase>gradients[0])
+                self.arrived.append((node, leaf, gradients))
+                return gradients[0]
+        return None
+
     cdef int finish_leaves(self, bint accumulate, list seeds) except -1:
         cdef Accumulator node
-        cdef list arrived = []
+        cdef list arrived = self.arrived
         for node in self.leaves:
-            self.state.node = node
-            gradients = [self.arrive(node)]
-            if accumulate and (self.targets is None or node in self.targets):
-                if self.targets is not None:
-                    self.targets[node] = {}
-                if node._hooks is not None:
-                    node._hooks.before_node(node, gradients)
-                leaf = node.leaf()
-                if leaf is not None and (<TensorBase>leaf).needs_grad and gradients[0] is not None:
-                    check_accumulation(<TensorBase>leaf, <TensorBase>gradients[0])
-                    arrived.append((node, leaf, gradients))
+            self.take_leaf(node, accumulate)
+        cdef dict totals = self.tell("finish", ()) if accumulate and self.listener is not None else None
         self.state.in_rule = True
         if any([is_among((<TensorBase>leaf).gradient, seeds) for _, leaf, _ in arrived]):
             for node, leaf, gradients in arrived:  # adding to that `.grad` would change gradients still to be added
                 make_private(<list>gradients)
         with accumulation_lock:
             for node, leaf, gradients in arrived:
-                self.state.node = node
-                accumulate_grad(<TensorBase>leaf, <list>gradients, self.state)
+                if totals is None or totals.get(node) is None:
+                    self.state.node = node
+                    accumulate_grad(<TensorBase>leaf, <list>gradients, self.state)
+            if totals:
+                arrived = [entry for entry in arrived if entry[0] not in totals] + self.store_totals(totals)
         self.state.in_rule = False
         for node, leaf, gradients in arrived:
             if node._hooks is not None:
                 node._hooks.after_accumulation(node, leaf, gradients)
         return 0
+
+    cdef list store_totals(self, dict totals):
+        cdef Accumulator node
+        cdef TensorBase leaf
+        cdef list stored = []
+        for node in list(totals):
+            leaf, holder = node.leaf(), [totals.pop(node)]
+            if leaf is None or holder[0] is None:
+                continue
+            self.state.node = node
+            if leaf.gradient is None or self.state.grad_enabled or overlaps_itself(leaf.gradient.array):
+                leaf.gradient = None
+                accumulate_grad(leaf, holder, self.state)
+            else:
+                copy_into(leaf.gradient, <TensorBase?>holder[0])
+            stored.append((node, leaf, holder))
+        return stored
 
 
 cdef bint is_among(TensorBase tensor, list others) except -1:
@@ -472,7 +567,7 @@ def run_backward(list roots not None, list seeds not None, list targets, bint re
         raise ValueError("each root needs one seed")
     for node, index in roots + (targets or []):
         output_of(<Node?>node, index)
-    run.state, run.pending, run.leaves, run.retain = state, {}, [], retain
+    run.state, run.pending, run.leaves, run.arrived, run.retain = state, {}, [], [], retain
     run.site = user_site()
     if targets:
         run.targets, run.useful = {}, set()
@@ -482,12 +577,21 @@ def run_backward(list roots not None, list seeds not None, list targets, bint re
     before = state.grad_enabled, state.inference, state.node, state.in_rule, state.callbacks
     state.grad_enabled, state.inference, state.in_rule, state.callbacks = create, False, True, []
     state.backward_depth += 1
+    cdef bint is_heard = False
     try:
+        if process_listener is not None:
+            run.listener = process_listener
+            run.listener = run.tell("begin", (to_leaves, targets))
+            is_heard = run.listener is not None
         undelivered = list(seeds)
         for position, (node, index) in enumerate(roots):
             run.deliver(<Node>node, index, undelivered, position)
-        run.run()
+        if is_heard and to_leaves:
+            run.run_telling()
+        else:
+            run.run()
         run.finish_leaves(to_leaves, seeds)
+        run.arrived = None
         for callback in state.callbacks:
             callback()
         found = [run.targets[node].get(index) for node, index in targets or ()]
@@ -499,3 +603,5 @@ def run_backward(list roots not None, list seeds not None, list targets, bint re
     finally:
         state.backward_depth -= 1
         state.grad_enabled, state.inference, state.node, state.in_rule, state.callbacks = before
+        if is_heard:
+            run.tell("end", ())
