@@ -1,0 +1,14 @@
+from cupy._device import Device, Event, Stream, get_cublas_handle, get_current_stream, get_elapsed_time, is_available
+from cupy._device import getDevice as get_device_id
+from cupy._memory import (
+    BaseMemory,
+    MemoryHook,
+    MemoryPointer,
+    MemoryPool,
+    UnownedMemory,
+    alloc,
+    get_allocator,
+    set_allocator,
+    using_allocator,
+)
+from cupy.cuda import device, driver, memory, runtime

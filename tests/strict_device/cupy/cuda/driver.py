@@ -1,0 +1,1 @@
+from cupy_backends.cuda.api.driver import *  # noqa: F403

@@ -1,0 +1,1 @@
+from cupy_backends.cuda.api.runtime import *  # noqa: F403

@@ -1,0 +1,3 @@
+from cupy._shaping import as_strided, sliding_window_view
+
+__all__ = ["as_strided", "sliding_window_view"]

@@ -1,0 +1,3 @@
+from cupy._device import CUDADriverError
+
+__all__ = ["CUDADriverError"]

@@ -1,0 +1,27 @@
+"""Special functions, with CuPy's loops: most turn float16 into float64."""
+
+import scipy.special
+from cupy import _array, _ufuncs
+
+
+def _widening(function):
+    return lambda *operands: function(*[each.astype(float) for each in operands])
+
+
+for _names, _types in {
+    "erf erfc erfcx ndtr log_ndtr expit logit": "e->d f->f d->d",
+    "erfinv erfcinv ndtri entr": "f->f d->d",
+    "gamma gammaln digamma": "l->d e->d f->f d->d",
+    "i0 i0e i1 i1e": "l->d L->d e->d f->f d->d",
+    "xlogy xlog1py": "ee->d ll->d LL->d ff->f dd->d",
+    "gammainc gammaincc zeta": "ff->f dd->d",
+    "betaln": "ll->d LL->d ee->d ff->f dd->d",
+    "betainc": "fff->f ddd->d",
+}.items():
+    for _name in _names.split():
+        globals()[_name] = _ufuncs.ufunc(_name, _types.split(), _widening(getattr(scipy.special, _name)))
+
+
+def polygamma(n, x):
+    """Both arguments must be arrays."""
+    return _array.fresh(scipy.special.polygamma(_array.raw(n), _array.raw(x).astype(float)))
