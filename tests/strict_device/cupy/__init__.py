@@ -45,6 +45,7 @@ from cupy._creation import *  # noqa: F403
 from cupy._device import is_available
 from cupy._dlpack import from_dlpack
 from cupy._memory import get_default_memory_pool
+from cupy._raw import RawKernel, RawModule
 from cupy._shaping import *  # noqa: F403
 from cupy._traffic import traffic
 from cupy._ufuncs import ufunc

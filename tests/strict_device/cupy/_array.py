@@ -10,7 +10,6 @@ from cupy._device import Device, get_current_stream, state
 from cupy._memory import GARBAGE, MemoryPointer, address_of, alloc
 from cupy._traffic import record
 
-MAX_NDIM = 25
 PYTHON_SCALARS = (bool, int, float)
 quiet = np.errstate(all="ignore")
 
@@ -50,8 +49,6 @@ def raw(x):
 
 def allocate(shape, dtype, strides=None, order="C"):
     """An array whose every element the caller will write."""
-    if len(shape) > MAX_NDIM:
-        raise ValueError(f"an array can have at most {MAX_NDIM} dimensions, got {len(shape)}")
     pointer = alloc(math.prod(shape) * dtype.itemsize)
     x, memory = object.__new__(ndarray), pointer.mem
     x._host = np.ndarray(shape, dtype, memory._bytes, memory._skip + pointer._offset, strides, order)
@@ -68,8 +65,6 @@ def fresh(values, order="C"):
 
 
 def view_of(x, host_view):
-    if host_view.ndim > MAX_NDIM:
-        raise ValueError(f"an array can have at most {MAX_NDIM} dimensions, got {host_view.ndim}")
     view = object.__new__(ndarray)
     view._host, view._memory, view._pointer = host_view, x._memory, None
     view._base = x if x._base is None else x._base

@@ -1,9 +1,13 @@
 """Reductions, scans, searching, sorting and products."""
 
+import contextlib
+import warnings
+
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from cupy._array import cast, checked, deliver, fresh, is_bfloat16, method, ndarray, quiet, raw, scalar, view_of
+from cupy._shaping import moveaxis
 from cupy._traffic import record
 from cupy._ufuncs import _binary, _widened, clamp, select
 
@@ -32,7 +36,8 @@ def _accumulate(function, a, axis, dtype, out, keepdims, **options):
     """16-bit floats accumulate in float32."""
     values = raw(a) if dtype is None else cast(raw(a), np.dtype(dtype))
     wide = _widened(values)
-    result = function(wide, _axes(a, axis), dtype if wide is values else None, keepdims=bool(keepdims), **options)
+    with contextlib.nullcontext() if wide.size and not options else warnings.catch_warnings(action="ignore"):
+        result = function(wide, _axes(a, axis), dtype if wide is values else None, keepdims=bool(keepdims), **options)
     return deliver(result if wide is values else result.astype(values.dtype), out)
 
 
@@ -113,9 +118,13 @@ def argmin(a, axis=None, *, keepdims=False):
 
 @quiet
 def _scan(function, a, axis, dtype, out):
-    values = _without_bfloat16(a, function.__name__)
-    _axes(a, axis)
-    return deliver(function(values if dtype is None else cast(values, np.dtype(dtype)), axis, dtype), out)
+    """Scans run on a matrix whose rows are the axis, so the result need not be C-contiguous."""
+    _axes(checked(a), axis)
+    result = deliver(function(raw(a) if dtype is None else cast(raw(a), np.dtype(dtype)), axis, dtype), out)
+    if out is not None or axis is None or not a.size:
+        return result
+    rows = moveaxis(result, axis, -1)
+    return moveaxis(rows.reshape(-1, a.shape[axis]).reshape(rows.shape), -1, axis)
 
 
 @method
@@ -181,7 +190,9 @@ around = round
 
 
 def nan_to_num(x, *, nan=0.0, posinf=None, neginf=None):
-    return fresh(np.nan_to_num(_without_bfloat16(x, "nan_to_num"), nan=nan, posinf=posinf, neginf=neginf))
+    if is_bfloat16(raw(x).dtype):  # CuPy's helper knows only NumPy's floats and replaces with zero
+        return fresh(np.where(np.isfinite(x._host), x._host, x.dtype.type(0)))
+    return fresh(np.nan_to_num(x._host, nan=nan, posinf=posinf, neginf=neginf))
 
 
 @quiet
@@ -194,11 +205,12 @@ def allclose(a, b, rtol=1e-5, atol=1e-8, equal_nan=False):
 
 
 def array_equal(a1, a2, equal_nan=False):
+    if equal_nan:
+        record("sync", "array_equal")
     return fresh(np.array_equal(raw(a1), raw(a2), equal_nan))
 
 
 def isin(element, test_elements, assume_unique=False, invert=False):
-    record("sync", "sort")
     return fresh(np.isin(raw(element), _without_bfloat16(test_elements, "isin"), assume_unique, invert))
 
 
@@ -227,6 +239,11 @@ def bincount(x, weights=None, minlength=None):
 def unique(ar, return_index=False, return_inverse=False, return_counts=False, axis=None, *, equal_nan=True):
     record("sync", "unique")
     values = _without_bfloat16(ar, "unique")
+    if axis is not None:  # CuPy sorts the slices in Python, comparing them by subtraction
+        if ar.dtype == bool:
+            raise TypeError("cupy.unique along an axis does not support booleans")
+        for _ in range(ar.shape[axis]):
+            record("sync", "unique along an axis")
     result = np.unique(values, return_index, return_inverse, return_counts, axis, equal_nan=equal_nan)
     return tuple(map(fresh, result)) if isinstance(result, tuple) else fresh(result)
 
@@ -248,37 +265,37 @@ def triu_indices(n, k=0, m=None):
 
 def searchsorted(a, v, side="left", sorter=None):
     sorter = None if sorter is None else raw(sorter)
-    return fresh(np.searchsorted(_without_bfloat16(a, "searchsorted"), raw(v), side, sorter))
+    return fresh(np.searchsorted(_widened(raw(a)), _widened(raw(v)), side, sorter))
 
 
-def _sortable(a, kind, routine):
+def _sortable(a, kind=None):
     if kind not in (None, "stable"):
         raise ValueError("kind can only be None or 'stable'")
-    return _without_bfloat16(a, routine)
+    return _widened(raw(a))
 
 
 def sort(a, axis=-1, kind=None):
-    return fresh(np.sort(_sortable(a, kind, "sort"), axis, "stable"))
+    return fresh(np.sort(_sortable(a, kind), axis, "stable").astype(a.dtype))
 
 
 @method
 def argsort(a, axis=-1, kind=None):
     """The sorted axis is the contiguous one in the result."""
-    order = np.argsort(_sortable(a, kind, "argsort"), axis, "stable")
+    order = np.argsort(_sortable(a, kind), axis, "stable")
     axis = -1 if axis is None else normalize_axis_index(axis, order.ndim)
     result = fresh(np.moveaxis(order, axis, -1))
-    return result if axis in (-1, order.ndim - 1) else view_of(result, np.moveaxis(result._host, -1, axis))
+    return result if axis in (-1, order.ndim - 1) else moveaxis(result, -1, axis)
 
 
 @method
 def argpartition(a, kth, axis=-1):
-    return fresh(np.argpartition(_sortable(a, None, "argpartition"), kth, axis))
+    return fresh(np.argpartition(_sortable(a), kth, axis))
 
 
 def lexsort(keys):
     if checked(keys).ndim != 2:
         raise NotImplementedError("lexsort takes one 2-d array of keys")
-    return fresh(np.lexsort(_sortable(keys, None, "lexsort")))
+    return fresh(np.lexsort(_sortable(keys)))
 
 
 @quiet

@@ -3,6 +3,7 @@
 import bisect
 import collections
 import contextlib
+import ctypes
 import operator
 import threading
 import weakref
@@ -42,12 +43,15 @@ class BaseMemory:
 
 
 class PooledMemory(BaseMemory):
-    __slots__ = ("__weakref__", "_address", "_arena")
+    __slots__ = ("__weakref__", "_address", "_arena", "_guarded")
 
     def __init__(self, size, rounded, device, arena):
         self._address = self._skip = 0
         self.size, self.device_id, self._arena = rounded, device, arena
-        self._bytes = np.empty(size + 2 * GUARD, np.uint8)[GUARD:-GUARD]
+        block = np.empty(size + 3 * GUARD, np.uint8)
+        start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % GUARD  # aligned as CUDA's allocations are
+        self._guarded = block[start : start + size + 2 * GUARD]
+        self._bytes = self._guarded[GUARD:-GUARD]
 
     @property
     def ptr(self):
@@ -56,7 +60,7 @@ class PooledMemory(BaseMemory):
 
     def _locate(self):
         if self.size and not self._address:
-            guarded = self._bytes.base
+            guarded = self._guarded
             guarded[:GUARD] = guarded[-GUARD:] = GARBAGE
             self._address = address_of(self._bytes)
             with _lock:
@@ -102,7 +106,7 @@ def overrun():
             memory = _recent.pop()
         except KeyError:
             break
-        guarded = memory._bytes.base
+        guarded = memory._guarded
         if memory.size and not guarded[:GUARD].tobytes() == guarded[-GUARD:].tobytes() == _INTACT:
             guarded[:GUARD] = guarded[-GUARD:] = GARBAGE
             found = True

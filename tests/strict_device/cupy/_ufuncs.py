@@ -82,7 +82,11 @@ class ufunc:
         loop = self._chosen.get(key)
         if loop is None:
             loop = self._chosen[key] = self._choose(*key)
-        values = self._compute(*map(_converted, operands, loop[0]))
+        operands = map(_converted, operands, loop[0])
+        if loop[0][-1].char == "f" and self is not select:
+            values = _flushed(self._compute(*map(_flushed, operands)))
+        else:
+            values = self._compute(*operands)
         if self.nout == 1:
             return _store(values, loop[1][0], outs[0], casting)
         outs += (None,) * self.nout
@@ -125,6 +129,14 @@ def _converted(operand, dtype):
     return operand if operand.dtype == dtype else cast(operand, dtype)
 
 
+def _flushed(x):
+    """CuPy compiles its kernels to treat float32 subnormals as zero."""
+    if type(x) is tuple or x.dtype.char != "f":
+        return x
+    subnormal = abs(x) < 2.0**-126
+    return np.where(subnormal, x * 0, x) if np.count_nonzero(subnormal) else x
+
+
 def _store(values, dtype, out, casting):
     if out is None:
         out = allocate(values.shape, dtype)
@@ -150,6 +162,15 @@ def _floor_divide(a, b):
 def _remainder(a, b):
     """Inexact for large quotients, and NaN for an infinite divisor."""
     return np.remainder(a, b) if a.dtype.kind in "iu" else _widened(a) - _floor_divide(a, b) * _widened(b)
+
+
+def _fmod(a, b):
+    """Integers go through float64, so they are inexact beyond 2**53."""
+    return np.where(b == 0, 0, np.fmod(a.astype(float), b.astype(float))) if a.dtype.kind in "iu" else np.fmod(a, b)
+
+
+def _reciprocal(x):
+    return np.where(x == 0, 0, np.reciprocal(x)) if x.dtype.kind in "iu" else np.reciprocal(x)
 
 
 def _power(base, exponent):
@@ -184,7 +205,8 @@ _offer("arctan2 copysign heaviside hypot logaddexp logaddexp2 nextafter", loops(
 _offer("isfinite isinf isnan signbit", loops("T->?", FLOATS))
 _offer("absolute", loops("T->T", EVERY))
 _offer("negative positive", loops("T->T", EVERY), refused="?")
-_offer("reciprocal sign square", loops("T->T", NUMBERS))
+_offer("sign square", loops("T->T", NUMBERS))
+_offer("reciprocal", loops("T->T", NUMBERS), _reciprocal)
 _offer("invert", loops("T->T", "?" + INTEGERS))
 _offer("logical_not", loops("T->?", "?" + INTEGERS + "efd"))
 _offer("logical_xor", loops("TT->?", "?" + INTEGERS + "efd"))
@@ -200,7 +222,7 @@ _offer("true_divide", ["qq->d", "qQ->d", "Qq->d", "QQ->d", *loops("TT->T", FLOAT
 _offer("floor_divide", loops("TT->T", NUMBERS), _floor_divide)
 _offer("remainder", loops("TT->T", NUMBERS), _remainder)
 _offer("divmod", loops("TT->TT", INTEGERS + "efd"), lambda a, b: (_floor_divide(a, b), _remainder(a, b)))
-_offer("fmod", loops("TT->T", NUMBERS))
+_offer("fmod", loops("TT->T", NUMBERS), _fmod)
 _offer("power", ["??->b", *loops("TT->T", NUMBERS)], _power)
 _offer("float_power", ["dd->d"])
 _offer("frexp", loops("T->Ti", FLOATS))

@@ -22,6 +22,8 @@ for _names, _types in {
         globals()[_name] = _ufuncs.ufunc(_name, _types.split(), _widening(getattr(scipy.special, _name)))
 
 
+@_array.quiet
 def polygamma(n, x):
     """Both arguments must be arrays."""
-    return _array.fresh(scipy.special.polygamma(_array.raw(n), _array.raw(x).astype(float)))
+    values = scipy.special.polygamma(_array.raw(n), _array.raw(x).astype(float))
+    return _array.fresh(values.astype("f" if n.dtype == x.dtype == "f" else "d"))

@@ -1,1 +1,0 @@
-from cupy_backends.cuda.api.driver import *  # noqa: F403
