@@ -55,7 +55,8 @@ def leaves(arrays, dtype=np.float64, library=torch):
 
 
 def values(tensor):
-    return tensor.detach().numpy()
+    assert tensor.device.type == torch.get_default_device().type
+    return tensor.detach().cpu().numpy()
 
 
 def weights(shape, seed):

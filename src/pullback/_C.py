@@ -4,7 +4,7 @@ from pullback import _absent
 from pullback._core import Size
 from pullback._core.native import TensorBase
 from pullback._ops.construction import _disabled_torch_function_impl
-from pullback._ops.random import Generator
+from pullback._ops.generators import Generator
 
 __all__ = ["Generator", "Size", "TensorBase", "_disabled_torch_function_impl"]
 

@@ -46,7 +46,7 @@ def refusing_class(name: str, reason: str) -> type:
 
 
 def no_device(kind: str) -> str:
-    return f"pullback has no '{kind}' device: its tensors live on the CPU"
+    return f"pullback has no '{kind}' device: its tensors live on the CPU or on CUDA"
 
 
 class Settings:

@@ -1,8 +1,21 @@
-"""The accelerator that is not there."""
+"""The accelerator, which is CUDA if there is a GPU."""
 
-from pullback import _absent
+from __future__ import annotations
 
-is_available = _absent.never
-device_count = memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = _absent.none_counted
-current_accelerator = synchronize = empty_cache = reset_peak_memory_stats = _absent.no_effect
-current_device_index = set_device_index = current_stream = _absent.refusal(_absent.no_device("accelerator"))
+from pullback import cuda
+from pullback._ops import devices
+
+is_available, device_count, synchronize, empty_cache = (
+    cuda.is_available,
+    cuda.device_count,
+    cuda.synchronize,
+    cuda.empty_cache,
+)
+memory_allocated, max_memory_allocated = cuda.memory_allocated, cuda.max_memory_allocated
+memory_reserved, max_memory_reserved = cuda.memory_reserved, cuda.max_memory_reserved
+reset_peak_memory_stats, current_stream = cuda.reset_peak_memory_stats, cuda.current_stream
+current_device_index, set_device_index = cuda.current_device, cuda.set_device
+
+
+def current_accelerator(check_available: bool = False) -> devices.device | None:
+    return devices.device("cuda") if is_available() else None

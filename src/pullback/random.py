@@ -6,17 +6,28 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from pullback._ops.random import default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+from pullback._kernels import cuda
+from pullback._ops.devices import resolve
+from pullback._ops.generators import (
+    default_for,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
 
 __all__ = ["default_generator", "fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 
 
 @contextlib.contextmanager
 def fork_rng(devices: Any = None, enabled: bool = True, *, device_type: str | None = None) -> Iterator[None]:
-    """Put the default generator back as it was on leaving the block."""
-    state = get_rng_state()
+    """On leaving the block, put back the default generators of the CPU and of `devices`, by default every GPU."""
+    indices = range(cuda.device_count()) if devices is None and device_type != "cpu" else devices or ()
+    states = {each: each.get_state() for each in [default_generator, *[default_for(resolve(i)) for i in indices]]}
     try:
         yield
     finally:
-        if enabled:
-            set_rng_state(state)
+        for generator, state in states.items() if enabled else ():
+            generator.set_state(state)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback._core import Tensor, dtypes
+from pullback._ops import devices
 from pullback._ops.arguments import new_shape
 from pullback._ops.creation import finish, tensor
 from pullback._ops.random import draw
@@ -48,19 +49,21 @@ def _as_tensors(actual: Any, expected: Any, allow_subclasses: bool) -> list[Tens
         if all(isinstance(each, Tensor) for each in both):
             return list(both)
         if all(isinstance(each, np.ndarray) for each in both):
-            return [tensor(each) for each in both]
+            return [tensor(each, device="cpu") for each in both]
         if all(isinstance(each, (numbers.Real, np.bool_)) for each in both):
-            return [tensor(each, dtype=dtypes.float64 if isinstance(each, float) else None) for each in both]
+            return [
+                tensor(each, dtype=dtypes.float64 if isinstance(each, float) else None, device="cpu") for each in both
+            ]
     raise TypeError(f"assert_close cannot compare {type(actual).__name__} with {type(expected).__name__}")
 
 
 def _mismatch(actual: Tensor, expected: Tensor, rtol: float, atol: float, equal_nan: bool) -> str | None:
-    a, b = (each._array.astype(np.float64) for each in (actual, expected))
+    a, b = (each._host.astype(np.float64) for each in (actual, expected))
     with np.errstate(all="ignore"):
         if rtol or atol or actual.is_floating_point() or expected.is_floating_point():
             wrong = ~np.isclose(a, b, rtol, atol, equal_nan)
         else:
-            wrong = actual._array != expected._array  # float64 cannot tell large integers apart
+            wrong = actual._host != expected._host  # float64 cannot tell large integers apart
         if not wrong.any():
             return None
         absolute, relative = np.where(wrong, abs(a - b), -1), np.where(wrong, abs(a - b) / abs(b), -1)
@@ -97,6 +100,8 @@ def assert_close(
         attributes = {"shape": (a.shape, b.shape)}
         if check_dtype and not isinstance(first, (numbers.Real, np.bool_)):
             attributes["dtype"] = a.dtype, b.dtype  # type: ignore[assignment]
+        if check_device:
+            attributes["device"] = a.device, b.device
         if check_stride:
             attributes["stride()"] = a.stride(), b.stride()
         problem = next(
@@ -114,10 +119,12 @@ def assert_allclose(
     actual: Any, expected: Any, rtol: Any = None, atol: Any = None, equal_nan: bool = True, msg: str = ""
 ) -> None:
     """The older and more lenient `assert_close`."""
-    actual = tensor(actual)
+    actual = tensor(actual, device="cpu")
     if rtol is None and atol is None:
         rtol, atol = {dtypes.float16: (1e-3, 1e-3), dtypes.float64: (1e-5, 1e-8)}.get(actual.dtype, (1e-4, 1e-5))
-    assert_close(actual, tensor(expected, dtype=actual.dtype), rtol=rtol, atol=atol, equal_nan=equal_nan, msg=msg)
+    assert_close(
+        actual, tensor(expected, dtype=actual.dtype, device="cpu"), rtol=rtol, atol=atol, equal_nan=equal_nan, msg=msg
+    )
 
 
 def make_tensor(
@@ -141,7 +148,7 @@ def make_tensor(
             return np.asarray(source.uniform(low, high, size), dtype.numpy)
         return source.integers(int(np.ceil(low)), int(np.ceil(high)), size).astype(dtype.numpy)
 
-    made = draw((*new_shape(shape), 2 if noncontiguous else 1), None, sample)
+    made = draw((*new_shape(shape), 2 if noncontiguous else 1), None, sample, devices.resolve(device))
     if exclude_zero:
         made.masked_fill_(made == 0, 2.0**-14 if dtype.is_floating_point else 1)
-    return finish(made[..., 0].detach(), device=device, requires_grad=requires_grad)
+    return finish(made[..., 0].detach(), requires_grad=requires_grad)

@@ -102,7 +102,7 @@ def test_names_that_libraries_import():
     assert torch.nn.functional.Tensor is torch.Tensor
     assert torch.version.pullback in torch.__config__.show()
     assert torch.nn.init._no_grad_trunc_normal_(torch.empty(50), 0, 1, 1, 2).min() >= 1
-    with pytest.raises(RuntimeError, match="no 'cuda' device"):
+    with pytest.raises(RuntimeError, match="does not split a batch"):
         torch.nn.parallel.replicate(torch.nn.ReLU(), [0, 1])
 
 

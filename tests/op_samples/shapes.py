@@ -80,3 +80,4 @@ squared("index_add", lambda t, x, v: x.index_add(1, t.tensor([2, 2]), v, alpha=2
 squared("index_copy", lambda t, x, v: x.index_copy(0, t.tensor([2, 0]), v), (3, 2), (2, 2))
 squared("index_fill", lambda t, x, v: x.index_fill(0, t.tensor([2, 0]), v), (3, 2), ())
 squared("masked_select", lambda t, x: x.masked_select(t.tensor([True, False, True])), (2, 3))
+sample("through the CPU", lambda _, x: x.t().cpu().sin().to(x.device) * x.t(), (2, 3))

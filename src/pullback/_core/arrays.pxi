@@ -94,12 +94,11 @@ cdef bint overlaps_itself(cnp.ndarray array) noexcept:
     return False
 
 
-cdef inline object duplicate(cnp.ndarray array):
+cdef inline object duplicate(object array):
     return CAST.run((array, array.dtype))
 
 
-def expand_array(cnp.ndarray array not None, tuple shape not None):
-    """`numpy.broadcast_to`, but writable and quick."""
+cdef cnp.ndarray expanded(cnp.ndarray array, tuple shape):
     cdef cnp.npy_intp dims[64]
     cdef cnp.npy_intp strides[64]
     cdef int axis, ndim = len(shape), extra = ndim - cnp.PyArray_NDIM(array)

@@ -100,6 +100,7 @@ def primitive(
     made.promotion = promotion
     made.promoted_mask = made.differentiable_mask if promoted is None else mask(promoted)
     made.wrapped_mask = made.promoted_mask & ~mask(numbers)
+    made.scalar_mask = mask(" ".join(names[bool(traits.get("updates")) : len(names) - made.variadic]))
     made.linear_mask, made.covering_mask = mask(linear), mask(covering)
     made.linear_groups = [mask(group) for group in linear.split()]
     made.batch, made.composition, made.diagnose = batch, composition, diagnose

@@ -52,16 +52,18 @@ cdef class Addend:
     def __init__(self, Primitive primitive not None, *args):
         self.primitive, self.args = primitive, args
 
-    def value(self, shape, dtype):
+    def value(self, shape, dtype, gpu):
         if self.primitive.alone is not None:
             return apply(self.primitive.alone, self.args)
-        return apply(self.primitive, (linked.nothing(shape, dtype),) + self.args, True)
+        return apply(self.primitive, (linked.nothing(shape, dtype, gpu),) + self.args, True)
 
     cdef bint can_join(self, TensorBase total) except -1:
         cdef int traits = traits_of_all(self.args)
         if (traits | traits_of(total)) & HAS_LEVELS:
             return False
         if traits & HAS_REACH and self.primitive.alone is not None:  # once added in, a NaN could not be repaired
+            if traits & ON_GPU:
+                return False
             for value in self.args:
                 if is_tensor(value) and not isfinite(kernels.sum(value._physical, tuple(range(value.ndim)), False)):
                     return False
@@ -90,6 +92,8 @@ cdef class Pass:
     cdef set useful  # the nodes that lead on to a target
     cdef bint retain
     cdef Site site
+    cdef Trial trial  # the one in progress; see Note [Trials]
+    cdef bint has_failed_trial
     cdef object listener
     cdef list arrived  # (accumulator, leaf, [gradient]) for each `.grad` that is to change
 
@@ -138,13 +142,27 @@ cdef class Pass:
         return child in self.useful or (child in self.targets and edge_index(node, position) in self.targets[child])
 
     cdef int run(self) except -1:
-        cdef Node node
-        while not self.queue.empty():
-            node = <Node><PyObject*>self.queue.top().second
-            self.queue.pop()
-            self.state.node = node
-            self.visit(node)
+        while not self.queue.empty() or self.trial is not None:
+            self.advance()
         return 0
+
+    cdef inline int advance(self) except -1:
+        """Visit the next node, or end the trial that must end before it."""
+        if self.queue.empty():
+            return end_trial(self)
+        cdef Node node = <Node><PyObject*>self.queue.top().second
+        if self.trial is not None:
+            if self.shows_user(node):
+                return end_trial(self)
+        elif node.gpu is not None and self.state.nan_flags is None and not self.has_failed_trial:
+            if not self.shows_user(node) and carries_reach(<Sum>self.pending[node]):
+                begin_trial(self)
+        self.queue.pop()
+        self.state.node = node
+        return self.visit(node)
+
+    cdef inline bint shows_user(self, Node node) except -1:
+        return node.primitive is None or node._hooks is not None or self.state.observer is not None
 
     cdef dict find_last_senders(self):
         """For each accumulator ahead, the sequence number of the last node that may add to its sum."""
@@ -172,17 +190,16 @@ cdef class Pass:
         cdef list due = sorted(last, key=last.get)
         cdef Node node
         self.tell("expect", ([(<Accumulator>each).leaf() for each in due],))
-        while due or not self.queue.empty():
-            if due and (self.queue.empty() or <uint64_t>last[due[len(due) - 1]] > self.queue.top().first):
+        while due or not self.queue.empty() or self.trial is not None:
+            if due and self.trial is None and (
+                self.queue.empty() or <uint64_t>last[due[len(due) - 1]] > self.queue.top().first
+            ):
                 node = <Node>due.pop()
                 gradient = self.take_leaf(<Accumulator>node, True) if node in self.pending else None
                 self.tell("complete", ((<Accumulator>node).leaf(), gradient))
                 gradient = None
             else:
-                node = <Node><PyObject*>self.queue.top().second
-                self.queue.pop()
-                self.state.node = node
-                self.visit(node)
+                self.advance()
         self.leaves.clear()
         return 0
 
@@ -231,12 +248,21 @@ cdef class Pass:
         gradients = None
         if state.observer is not None:
             state.observer.node(node, results)
-        if not self.retain and node._freed_at is None and (node.holds_saved if node.primitive is not None else node._release()):
-            node.values, node._freed_at = None, self.site
+        if self.trial is None:
+            self.free_saved(node)
+        else:
+            self.trial.visited.append(node)
         state.in_rule = True
         for position in range(len(results)):
             if results[position] is not None and self.wants(node, position):
                 self.deliver(<Node>node.edges[position], edge_index(node, position), results, position)
+        return 0
+
+    cdef inline int free_saved(self, Node node) except -1:
+        if self.retain or node._freed_at is not None:
+            return 0
+        if node.holds_saved if node.primitive is not None else node._release():
+            node.values, node._freed_at = None, self.site
         return 0
 
     cdef list apply_with_user_code(self, Node node, list gradients):
@@ -401,7 +427,7 @@ cdef class Pass:
             if leaf is None or holder[0] is None:
                 continue
             self.state.node = node
-            if leaf.gradient is None or self.state.grad_enabled or overlaps_itself(leaf.gradient.array):
+            if leaf.gradient is None or self.state.grad_enabled or overlaps_itself(layout_of(leaf.gradient)):
                 leaf.gradient = None
                 accumulate_grad(leaf, holder, self.state)
             else:
@@ -428,7 +454,7 @@ cdef inline object read_value(object value, Node owner, ThreadState state):
 
 
 cdef inline object as_tensor(object gradient, Output output):
-    return linked.nothing(output.shape, output.dtype) if gradient is zero else gradient
+    return linked.nothing(output.shape, output.dtype, output.gpu) if gradient is zero else gradient
 
 
 cdef inline list as_list(object gradients):
@@ -458,9 +484,9 @@ cdef list make_private(list gradients):
 
 
 cdef TensorBase fit(object given, Output output, ThreadState state):
-    """Undo broadcasting and promotion, here once so that no rule has to."""
+    """Undo broadcasting, promotion and changes of device, here once so that no rule has to."""
     if type(given) is Addend:
-        given = (<Addend>given).value(output.shape, output.dtype)
+        given = (<Addend>given).value(output.shape, output.dtype, output.gpu)
     cdef TensorBase gradient = <TensorBase?>as_tensor(given, output)
     if gradient.levels is not None and gradient.levels != output.levels:
         gradient = linked.sum_levels(gradient, output.levels or ())
@@ -468,7 +494,7 @@ cdef TensorBase fit(object given, Output output, ThreadState state):
         gradient = sum_to(gradient, output.shape)
     if gradient.dtype is not output.dtype:
         gradient = apply(linked.cast, (gradient, output.dtype))
-    return gradient
+    return moved_to(gradient, output.gpu)
 
 
 cpdef TensorBase sum_to(TensorBase tensor, object shape):
@@ -505,6 +531,8 @@ cdef int check_accumulation(TensorBase tensor, TensorBase gradient) except -1:
         tensor.gradient is not None and not has_shape(tensor.gradient, shape_of(tensor))
     ):
         raise errors.reshaped_leaf(shape_of(tensor), shape_of(gradient), tensor.accumulator and tensor.accumulator.rebound_at)
+    if tensor.gradient is not None and gpu_holding(tensor.gradient) is not gpu_holding(tensor):
+        raise errors.mixed_devices("a leaf, and its .grad", [tensor, tensor.gradient])
     if thread_state().observer is not None:
         thread_state().observer.accumulate(tensor, gradient)
     return 0
@@ -512,8 +540,10 @@ cdef int check_accumulation(TensorBase tensor, TensorBase gradient) except -1:
 
 cdef int accumulate_grad(TensorBase tensor, list holder, ThreadState state) except -1:
     cdef TensorBase gradient = holder[0]
+    if gpu_holding(gradient) is not gpu_holding(tensor):  # the leaf has moved since the forward pass
+        holder[0] = gradient = moved_to(gradient, gpu_holding(tensor))
     if tensor.gradient is not None:
-        if state.grad_enabled or overlaps_itself(tensor.gradient.array):
+        if state.grad_enabled or overlaps_itself(layout_of(tensor.gradient)):
             tensor.gradient = finished(apply(linked.add, (tensor.gradient, gradient)))
         else:
             apply_in_place(linked.add, (tensor.gradient, gradient))
@@ -523,9 +553,9 @@ cdef int accumulate_grad(TensorBase tensor, list holder, ThreadState state) exce
     elif reference_count(<PyObject*>gradient) > 2 or not is_sole_owner(gradient):  # `holder` and this function hold it
         gradient = apply(linked.clone, (gradient,))
     gradient = finished(gradient)
-    if not same_layout(gradient.array, tensor.array) and tensor.levels is None:  # so that optimizers run over both alike
-        gradient.array = memory.laid_out_like(gradient.array, tensor.array)
-        gradient.storage = new_storage(gradient.array)
+    if not same_layout(layout_of(gradient), layout_of(tensor)) and tensor.levels is None:  # so that optimizers run over both alike
+        array = memory.laid_out_like(gradient.array, tensor.array)
+        set_memory(gradient, array, new_storage(array))
     tensor.gradient = gradient
     return 0
 
@@ -574,7 +604,7 @@ def run_backward(list roots not None, list seeds not None, list targets, bint re
         for node, index in targets:
             run.targets.setdefault(node, {})[index] = None
         run.find_useful(roots)
-    before = state.grad_enabled, state.inference, state.node, state.in_rule, state.callbacks
+    before = state.grad_enabled, state.inference, state.node, state.in_rule, state.callbacks, state.nan_flags
     state.grad_enabled, state.inference, state.in_rule, state.callbacks = create, False, True, []
     state.backward_depth += 1
     cdef bint is_heard = False
@@ -602,6 +632,6 @@ def run_backward(list roots not None, list seeds not None, list targets, bint re
         return [gradient if gradient is None else finished(gradient) for gradient in make_private(found)]
     finally:
         state.backward_depth -= 1
-        state.grad_enabled, state.inference, state.node, state.in_rule, state.callbacks = before
+        state.grad_enabled, state.inference, state.node, state.in_rule, state.callbacks, state.nan_flags = before
         if is_heard:
             run.tell("end", ())

@@ -178,6 +178,20 @@ def backward_under_vmap() -> RuntimeError:
     return RuntimeError("vmap: .grad cannot hold a batched gradient. Use func.grad or autograd.grad inside vmap.")
 
 
+def device_name(gpu: Any) -> str:
+    return "cpu" if gpu is None else gpu.name
+
+
+def mixed_devices(what: str, tensors: Sequence[Any]) -> RuntimeError:
+    first_on = {device_name(tensor._gpu): tensor for tensor in reversed(tensors)}
+    names = list(dict.fromkeys(device_name(tensor._gpu) for tensor in tensors))
+    listed = ", ".join(f"{first_on[name].dtype} {list(first_on[name].shape)} on {name}" for name in names)
+    return RuntimeError(
+        f"Expected all tensors to be on the same device, but found at least two devices, {' and '.join(names)}! "
+        f"({what}: {listed})" + here("they meet") + "\nMove one with .to(device), or make it there with device=."
+    )
+
+
 def not_a_tensor(primitive: Primitive, value: object) -> TypeError:
     return TypeError(f"{primitive.name}(): argument 'input' must be Tensor, not {type(value).__name__}")
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback import _kernels as kernels
+from pullback._kernels.dispatch import gpu_of
+from pullback._kernels.transfer import moved, on_host
 
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
@@ -17,10 +19,12 @@ def element_strides(array: Array) -> Shape:
     return tuple([stride // size for stride in array.strides])
 
 
+def address(array: Any) -> int:
+    return array.__array_interface__["data"][0] if isinstance(array, np.ndarray) else array.data.ptr
+
+
 def offset_in(view: Array, root: Array) -> int:
-    if not view.size:
-        return 0
-    return (view.__array_interface__["data"][0] - root.__array_interface__["data"][0]) // view.itemsize
+    return (address(view) - address(root)) // view.itemsize if view.size else 0
 
 
 def span(shape: Shape, strides: Shape) -> int:
@@ -39,18 +43,21 @@ def repeats_elements(shape: Shape, strides: Shape) -> bool:
 
 
 def strided(array: Array, shape: Shape, strides: Shape, offset: int = 0) -> Array:
-    """Another layout, in elements, over the memory that `array` spans. NumPy checks the bounds."""
+    """Another layout, in elements, over the memory that `array` spans."""
     size = array.itemsize
     if min((offset, *shape, *strides)) < 0:
         raise ValueError(f"sizes {shape}, strides {strides} and offset {offset} must not be negative")
-    if not array.flags.c_contiguous:
-        array = np.lib.stride_tricks.as_strided(array, (span(array.shape, element_strides(array)),), (size,))
+    extent = array.size if array.flags.c_contiguous else span(array.shape, element_strides(array))
     if 0 in shape:
         offset = 0
-    elif offset + span(shape, strides) > array.size:
-        raise ValueError(f"sizes {shape}, strides {strides} and offset {offset} exceed {array.size} elements")
-    block = array.reshape(-1).view(np.uint8)
-    return np.ndarray(shape, array.dtype, block, offset * size, tuple(stride * size for stride in strides))
+    elif offset + span(shape, strides) > extent:
+        raise ValueError(f"sizes {shape}, strides {strides} and offset {offset} exceed {extent} elements")
+    steps = tuple([stride * size for stride in strides])
+    if (gpu := gpu_of(array)) is not None:
+        return gpu.restrided(array, tuple(shape), steps, offset * size)
+    if not array.flags.c_contiguous:
+        array = np.lib.stride_tricks.as_strided(array, (extent,), (size,))
+    return np.ndarray(shape, array.dtype, array.reshape(-1).view(np.uint8), offset * size, steps)
 
 
 class Window(NamedTuple):
@@ -83,7 +90,7 @@ class Window(NamedTuple):
         """`array`, or a copy of it, with the root's strides."""
         if self.fits(array):
             return array
-        block = kernels.full((span(self.root_shape, self.root_strides),), 0, array.dtype)
+        block = kernels.full.on(gpu_of(array), (span(self.root_shape, self.root_strides),), 0, array.dtype)
         copy = strided(block, self.root_shape, self.root_strides)
         kernels.assign(copy, array)
         return copy
@@ -104,11 +111,14 @@ def snapshot(array: Array) -> Array:
 def laid_out_like(array: Array, model: Array) -> Array:
     """A dense copy of `array` whose axes lie in memory in the order of `model`'s."""
     order = sorted(range(model.ndim), key=lambda axis: -model.strides[axis])
-    return kernels.copy(array.transpose(order)).transpose(np.argsort(order))
+    return kernels.copy(array.transpose(order)).transpose(np.argsort(order).tolist())
+
+
+_equal = kernels.Kernel("same_bits", lambda xp, a, b: (a.view(f"u{a.itemsize}") == b.view(f"u{b.itemsize}")).all())
 
 
 def same_bits(a: Array, b: Array) -> bool:
-    return a.dtype == b.dtype and np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}"))
+    return a.dtype == b.dtype and a.shape == b.shape and bool(on_host(_equal(a, moved(b, gpu_of(a)))))
 
 
 def still_holds(saved: Array, live: Array, leaf_then: Array, leaf_now: Array) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from pullback._core.dtypes import dtype as DType
 from pullback._core.size import Size
 from pullback._kernels import Kernel
+from pullback._kernels.cuda.device import Gpu
 
 _Array = np.ndarray[Any, Any]
 _Edge = tuple[Node, int]
@@ -55,6 +56,7 @@ class Links:
     neg: Primitive
     sum: Primitive
     cast: Primitive
+    transfer: Primitive
     clone: Primitive
     copy: Primitive
     window: Primitive
@@ -75,6 +77,7 @@ class Storage:
     nan_origin: Any
     last_write: Site | None
     is_shared: bool
+    def share_for_good(self) -> None: ...
 
 def newest_serial() -> int: ...
 
@@ -93,6 +96,8 @@ class Tensor(TensorBase):
     _grad: Tensor | None
     data: Tensor
     _array: _Array
+    _host: _Array
+    _gpu: Gpu | None
     _physical: _Array
     _levels: tuple[int, ...]
     _storage: Storage
@@ -175,6 +180,7 @@ class Tensor(TensorBase):
 def wrap(array: _Array, from_outside: bool = False) -> Tensor: ...
 def import_array(array: _Array) -> Tensor: ...
 def expand_array(array: _Array, shape: tuple[int, ...]) -> _Array: ...
+def reshape_array(array: _Array, shape: Sequence[int]) -> _Array: ...
 
 class Node:
     _site: Site | None
@@ -186,7 +192,7 @@ class Node:
     _primitive: Primitive | None
     _values: tuple[Any, ...]
     _edges: tuple[tuple[Node | None, int], ...]
-    _outputs: list[tuple[Size, DType] | None]
+    _outputs: list[tuple[Size, DType, Gpu | None] | None]
     def name(self) -> str: ...
     def _set_hooks(self, node_hooks: Any) -> None: ...
     def __call__(self, *gradients: Tensor | None) -> Any: ...
@@ -233,6 +239,7 @@ class Reach:
     mask: Tensor | None
 
 class Operand:
+    gpu: Gpu | None
     shape: Size
     reach: Reach | None
 
@@ -274,6 +281,7 @@ class Primitive:
     wrapped_mask: int
     linear_mask: int
     covering_mask: int
+    scalar_mask: int
     rules: tuple[Rule | None, ...]
     alone: Primitive | None
     joint_rule: Rule | None
@@ -300,7 +308,7 @@ ZERO: Zero
 
 class Addend:
     def __init__(self, primitive: Primitive, *args: Any) -> None: ...
-    def value(self, shape: Sequence[int], dtype: DType) -> Tensor: ...
+    def value(self, shape: Sequence[int], dtype: DType, gpu: Gpu | None) -> Tensor: ...
 
 def sum_to(tensor: Tensor, shape: Sequence[int]) -> Tensor: ...
 def set_listener(listener: Any) -> None: ...

@@ -12,7 +12,7 @@ from libcpp.pair cimport pair
 from libcpp.queue cimport priority_queue
 from libcpp.vector cimport vector
 
-from pullback._kernels.dispatch cimport Kernel, has_nan
+from pullback._kernels.dispatch cimport Kernel, gpu_of, has_nan
 
 import os
 import threading
@@ -22,6 +22,7 @@ import weakref
 import numpy as np
 
 from pullback import _kernels as kernels
+from pullback._kernels import checks, transfer
 from pullback._core import dtypes, errors, hooks, memory
 from pullback._core.size import Size
 
@@ -32,6 +33,7 @@ cdef extern from "Python.h":
 
 include "state.pxi"
 include "arrays.pxi"
+include "placement.pxi"
 include "storage.pxi"
 include "tensor.pxi"
 include "node.pxi"
@@ -42,3 +44,4 @@ include "reach.pxi"
 include "primitive.pxi"
 include "writes.pxi"
 include "engine.pxi"
+include "trial.pxi"

@@ -6,7 +6,7 @@ cdef uint64_t last_sequence = 0
 cdef class Output:
     """What the gradient of one output must look like. A node is its own first Output."""
 
-    cdef object shape, dtype
+    cdef object shape, dtype, gpu
     cdef tuple levels
 
 
@@ -85,9 +85,10 @@ cdef class Node(Output):
 
     @property
     def _outputs(self):
-        """(shape, dtype) for each output, or None where it takes no gradient."""
+        """(shape, dtype, GPU) for each output, or None where it takes no gradient."""
+        cdef Output output
         return [
-            None if (<Output>output).dtype is None else ((<Output>output).shape, (<Output>output).dtype)
+            None if output.dtype is None else (output.shape, output.dtype, output.gpu)
             for output in [self, *(self.later_outputs or ())]
         ]
 
@@ -123,6 +124,8 @@ cdef inline Output output_of(Node node, int index):
 
 cdef inline int describe(Output output, TensorBase tensor) except -1:
     output.shape, output.dtype, output.levels = shape_of(tensor), tensor.dtype, tensor.levels
+    if tensor.placement is not None:
+        output.gpu = tensor.placement.gpu
     return 0
 
 

@@ -17,6 +17,7 @@ cdef enum:  # what the tensors among an op's arguments carry
     HAS_REACH = 4
     HAS_TANGENTS = 8
     HAS_LEVELS = 16
+    ON_GPU = 32
 
 
 @cython.final
@@ -40,6 +41,7 @@ cdef class Primitive:
     cdef public int arity, promotion, differentiable_outputs
     cdef public bint variadic, elementwise, is_view, updates, smooth, passes_reach, scales, fills_gradients, moves_levels
     cdef public uint64_t differentiable_mask, promoted_mask, wrapped_mask, linear_mask, covering_mask
+    cdef public uint64_t scalar_mask  # what may be a 0-d tensor on the host while the op runs on a GPU
     cdef readonly tuple rules  # by argument
     cdef public Rule joint_rule  # or one for all
     cdef public Primitive alone  # of an op that adds to its first argument: the op that gives just the addend
@@ -145,6 +147,7 @@ cdef inline int traits_of(TensorBase tensor) except -1:
         | (tensor.reach is not None) * HAS_REACH
         | (tensor.tangents is not None) * HAS_TANGENTS
         | (tensor.levels is not None) * HAS_LEVELS
+        | (tensor.placement is not None) * ON_GPU
     )
 
 
@@ -195,6 +198,8 @@ cdef object apply(Primitive primitive, tuple given, bint may_reuse=False):
     cdef ThreadState state = thread_state()
     cdef tuple args = checked(primitive, given)
     cdef int traits = traits_of_all(args)
+    if traits & ON_GPU:
+        args, traits = on_one_device(primitive, args), traits & ~ON_GPU
     if traits & HAS_LEVELS or primitive.moves_levels:
         result = linked.run_batched(primitive, args)
     else:
@@ -227,8 +232,8 @@ cdef bint can_reuse(Primitive primitive, tuple args, int traits, ThreadState sta
     # Only where a new result would have the same layout, on which the order of later sums depends.
     for value in args:
         if is_tensor(value) and not (
-            cnp.PyArray_IS_C_CONTIGUOUS((<TensorBase>value).array)
-            and broadcasts_to((<TensorBase>value).array, first.array)
+            cnp.PyArray_IS_C_CONTIGUOUS(layout_of(<TensorBase>value))
+            and broadcasts_to(layout_of(<TensorBase>value), layout_of(first))
         ):
             return False
     return True
@@ -259,14 +264,17 @@ cdef object compute(Primitive primitive, tuple args, bint reuse, bint reuse_tens
         output.size = first.size
         return output
     if primitive.is_view:  # computes nothing, and `run` would copy the result
-        return tensor_on(primitive.kernel.reference(np, *arrays_of(args)), first.storage)
+        namespace = np if first.placement is None else first.placement.gpu.xp
+        return tensor_on(primitive.kernel.reference(namespace, *arrays_of(args)), first.storage)
+    if primitive is linked.transfer:  # runs on no one device
+        return new_tensor(primitive.kernel.reference(np, *arrays_of(args)))
     raw = run_kernel(primitive.kernel, args)
     if type(raw) is tuple:
         return tuple([None if array is None else new_tensor(array) for array in <tuple>raw])
     output = new_tensor(raw)
     if primitive.elementwise:
         for value in args:
-            if is_tensor(value) and same_dims((<TensorBase>value).array, output.array):
+            if is_tensor(value) and same_dims(layout_of(<TensorBase>value), layout_of(output)):
                 output.size = shape_of(<TensorBase>value)
                 break
     return output

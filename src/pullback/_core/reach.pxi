@@ -30,7 +30,7 @@ cdef class Reach:
 cdef class Operand:
     """A floating operand without its values. `reach` is None where all of it counts."""
 
-    cdef readonly object shape
+    cdef readonly object shape, gpu
     cdef readonly Reach reach
 
 
@@ -66,6 +66,7 @@ cdef Reach derive_reach(Primitive primitive, tuple args, int output_index, Threa
         if is_tensor(value) and (<TensorBase>value).floating:
             operands[position] = operand = Operand.__new__(Operand)
             operand.shape, operand.reach = shape_of(<TensorBase>value), reach_of(<TensorBase>value)
+            operand.gpu = gpu_holding(<TensorBase>value)
         elif is_tensor(value):
             operands[position] = save(<TensorBase>value, -1, False, state)
     reach = Reach.__new__(Reach)
@@ -83,5 +84,21 @@ cdef object pass_reach_on(Primitive primitive, tuple args, object result, Thread
         output = <TensorBase>outputs[index]
         if output is not None and output.floating:
             set_reach(output, derive_reach(primitive, args, index, state))
-            damaged = damaged or (primitive.scales and output.reach is not None and has_nan(output.array))
+            damaged = damaged or (primitive.scales and output.reach is not None and shows_nan(output, state))
     return linked.repair(primitive, args, result) if damaged else result
+
+
+cdef inline bint shows_nan(TensorBase tensor, ThreadState state) except -1:
+    """Whether `tensor` holds a NaN. During a trial that is only noted, since the answer would be a wait."""
+    if tensor.placement is None:
+        return has_nan(tensor.array)
+    cdef dict flags = {} if state.nan_flags is None else state.nan_flags
+    gpu = tensor.placement.gpu
+    if gpu not in flags:
+        flags[gpu] = kernels.full.on(gpu, (), 0, INT64.numpy)
+    kernels.flag_nan(flags[gpu], tensor.array)
+    return state.nan_flags is None and any_raised(flags)
+
+
+cdef bint any_raised(dict flags) except -1:
+    return any([transfer.on_host(flag) for flag in flags.values()])

@@ -12,12 +12,12 @@ cdef class Saved:
     cdef PyObject* next
     cdef int output_index  # -1 for an input
     cdef Accumulator leaf  # set where rule 2 applies
-    cdef cnp.ndarray leaf_array  # the leaf's array when saved
+    cdef object leaf_array  # the leaf's array when saved
     cdef readonly TensorBase original  # rule 2: the memory that `tensor` was moved off
     cdef readonly bint moved, moved_by_backward  # the latter: by the user's code, during a backward pass
     cdef readonly Site written_at
     cdef uint64_t version  # of `original`, when moved off it
-    cdef readonly cnp.ndarray shared_array  # for observers: the memory, open to the outside, that it was moved off
+    cdef readonly object shared_array  # for observers: the memory, open to the outside, that it was moved off
     cdef tuple packed  # (the unpack hook, what the pack hook returned, whether that may show the live memory)
 
     def __init__(self, TensorBase tensor not None, int output_index=-1, bint use_hooks=True):
@@ -90,7 +90,8 @@ cdef class Saved:
             if self.leaf is not None:
                 self.original, self.version = bare_alias(self.tensor), self.storage.version
                 self.storage.logs_writes = True
-        moved.array, moved.storage, copy.nan_origin = copy.array, copy, self.storage.nan_origin
+        set_memory(moved, copy.array, copy)
+        copy.nan_origin = self.storage.nan_origin
         set_reach(moved, reach)
         self.leave()
         self.tensor = moved
@@ -129,6 +130,7 @@ cdef class Saved:
         if is_held and self.moved:
             return self.tensor
         cdef TensorBase tensor = bare_alias(<TensorBase>value)
+        tensor = moved_to(tensor, gpu_holding(self.tensor))
         if tensor.dtype is not self.tensor.dtype:
             tensor = apply(linked.cast, (tensor, self.tensor.dtype))
         tensor.node, tensor.index, tensor.needs_grad = self.tensor.node, self.tensor.index, self.tensor.needs_grad
@@ -158,9 +160,9 @@ cdef inline Saved save(TensorBase tensor, int output_index, bint use_hooks, Thre
 
 
 cdef object call_hook(hook, argument, ThreadState state):
-    saved_hooks, in_rule = state.saved_hooks, state.in_rule
-    state.saved_hooks, state.in_rule = None, False
+    before = state.saved_hooks, state.in_rule, state.nan_flags
+    state.saved_hooks, state.in_rule, state.nan_flags = None, False, None
     try:
         return hook(argument)
     finally:
-        state.saved_hooks, state.in_rule = saved_hooks, in_rule
+        state.saved_hooks, state.in_rule, state.nan_flags = before

@@ -43,6 +43,7 @@ cdef class ThreadState:
     cdef readonly Site last_escape  # where a value with a history last became NumPy or Python numbers
     cdef readonly Node node  # the node whose backward is running
     cdef readonly int backward_depth
+    cdef dict nan_flags  # during a trial (see Note [Trials]): GPU -> whether an op there has made a NaN to repair
     cdef public bint in_rule  # a built-in derivative rule is running, not the user's code
 
     def __cinit__(self):
@@ -112,11 +113,19 @@ cpdef Site user_site():
     return site
 
 
+def _note_place():
+    site = user_site()
+    return lambda: errors.place("the op was called", site)
+
+
+checks.note_place = _note_place
+
+
 @cython.final
 cdef class Links:
     """What the core needs from the layer above it. Each is set beside its definition."""
 
-    cdef public Primitive add, sub, mul, div, neg, sum, cast, clone, copy, window, window_put
+    cdef public Primitive add, sub, mul, div, neg, sum, cast, transfer, clone, copy, window, window_put
     cdef public object promote, nothing, repair, push_tangents, run_batched, sum_levels
 
 

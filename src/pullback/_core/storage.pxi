@@ -15,7 +15,7 @@
 cdef class Storage:
     """What all the tensors on one block of memory share."""
 
-    cdef readonly cnp.ndarray array  # spans the block
+    cdef readonly object array  # spans the block
     cdef readonly uint64_t version  # counts writes
     cdef readonly uint64_t serial  # larger than that of every older storage
     cdef public object nan_origin  # for anomaly detection
@@ -30,13 +30,16 @@ cdef class Storage:
     def is_shared(self):
         return is_shared(self)
 
+    def share_for_good(self):
+        self.export_count += 1
+
 
 @cython.final
 @cython.no_gc
 cdef class Loan:
-    """The owner of an array that crosses the boundary. NumPy keeps it for as long as any view lives."""
+    """The owner of an array that crosses the boundary. NumPy or CuPy keeps it for as long as any view lives."""
 
-    cdef cnp.ndarray array
+    cdef object array
     cdef Storage lender
 
     def __dealloc__(self):
@@ -51,7 +54,7 @@ def newest_serial():
     return last_serial
 
 
-cdef inline Storage new_storage(cnp.ndarray array):
+cdef inline Storage new_storage(object array):
     global last_serial
     cdef Storage storage = Storage.__new__(Storage)
     last_serial += 1
@@ -96,26 +99,32 @@ cdef inline int before_write(TensorBase target, ThreadState state) except -1:
     return 0
 
 
-cdef cnp.ndarray export_array(TensorBase tensor):
+cdef object export_array(TensorBase tensor):
     cdef Loan loan = Loan.__new__(Loan)
     loan.array, loan.lender = tensor.array, tensor.storage
     tensor.storage.export_count += 1
     tensor.storage.address_known = True
     release_savers(tensor.storage, None)
-    return view_owned_by(tensor.array, loan)
+    return lent(tensor.array, loan)
 
 
-def import_array(cnp.ndarray array not None):
+cdef object lent(object array, Loan loan):
+    return view_owned_by(<cnp.ndarray>array, loan) if cnp.PyArray_Check(array) else gpu_of(array).view_owned_by(array, loan)
+
+
+def import_array(given):
     """A tensor on memory that the caller may go on using."""
     cdef Loan loan = Loan.__new__(Loan)
+    cdef Placement placement = placement_of(given)
+    cdef cnp.ndarray array = <cnp.ndarray>given if placement is None else placement.outline
     cdef int axis
     for axis in range(cnp.PyArray_NDIM(array)):
         if cnp.PyArray_DIM(array, axis) > 1 and cnp.PyArray_SIZE(array) and (
             cnp.PyArray_STRIDE(array, axis) < 0 or cnp.PyArray_STRIDE(array, axis) % max(1, array.itemsize)
         ):
-            raise errors.unusable_strides((<object>array).strides)
-    loan.array = array
-    cdef TensorBase tensor = new_tensor(view_owned_by(array, loan))
+            raise errors.unusable_strides(given.strides)
+    loan.array = given
+    cdef TensorBase tensor = new_tensor(lent(given, loan))
     tensor.storage.source = loan
     tensor.storage.address_known = True
     if thread_state().observer is not None:
@@ -131,6 +140,6 @@ cdef bint is_sole_owner(TensorBase tensor) except -1:
     return (
         reference_count(<PyObject*>tensor.storage) == holders
         and not tensor.storage.address_known
-        and cnp.PyArray_NBYTES(tensor.array) == cnp.PyArray_NBYTES(tensor.storage.array)
-        and not overlaps_itself(tensor.array)
+        and cnp.PyArray_NBYTES(layout_of(tensor)) == bytes_of(tensor.storage.array)
+        and not overlaps_itself(layout_of(tensor))
     )

@@ -1,7 +1,8 @@
 # The tensor: an array, its storage, and its place in the graph.
 
 cdef class TensorBase:
-    cdef cnp.ndarray array
+    cdef object array  # NumPy's, or CuPy's
+    cdef Placement placement  # None on the host
     cdef Storage storage
     cdef readonly object dtype
     cdef object size  # made on demand
@@ -34,7 +35,7 @@ cdef class TensorBase:
         return rank_of(self)
 
     def numel(self):
-        return cnp.PyArray_SIZE(array_of(self)) if self.levels is None else shape_of(self).numel()
+        return cnp.PyArray_SIZE(layout_of(self)) if self.levels is None else shape_of(self).numel()
 
     def is_floating_point(self):
         return self.floating
@@ -44,14 +45,23 @@ cdef class TensorBase:
 
     def data_ptr(self):
         self.storage.address_known = True
-        return <size_t>cnp.PyArray_DATA(self._array)
+        return <size_t>cnp.PyArray_DATA(self._array) if self.placement is None else self._array.data.ptr
+
+    @property
+    def _gpu(self):
+        return gpu_holding(self)
 
     @property
     def _array(self):
-        """The values, for reading. Writes go through `_writable_array`."""
+        """The values, on their device, for reading. Writes go through `_writable_array`."""
         if self.levels is not None:
             raise errors.values_under_vmap()
         return array_of(self)
+
+    @property
+    def _host(self):
+        """The values as a NumPy array, for reading. From a GPU that is a copy, and a wait."""
+        return self._array if self.placement is None else transfer.on_host(self._array)
 
     @property
     def _physical(self):
@@ -74,22 +84,24 @@ cdef class TensorBase:
     def _base(self):
         return self.base
 
-    def _over(self, cnp.ndarray array not None, tuple levels not None):
+    def _over(self, array, tuple levels not None):
         """A tensor without history on `array`, a view of this tensor's memory."""
         cdef TensorBase tensor = tensor_on(array, self.storage)
-        if len(levels) > cnp.PyArray_NDIM(array):
+        if len(levels) > cnp.PyArray_NDIM(layout_of(tensor)):
             raise ValueError("more vmap levels than axes")
         tensor.levels = levels or None
         return tensor
 
     def _export(self):
-        """The values as an array that the outside may keep and write to."""
-        self._escape()
+        """The values, on their device, as an array that the outside may keep and write to."""
+        if self.levels is not None:
+            raise errors.values_under_vmap()
+        note_escape(self, thread_state())
         return export_array(self)
 
     def _escape(self):
         """The values, about to become Python numbers, which carry no gradient."""
-        array = self._array
+        array = self._host
         note_escape(self, thread_state())
         return array
 
@@ -188,6 +200,8 @@ cdef class TensorBase:
                 raise TypeError(f"assigned grad expected to be a Tensor or None but got {type(value).__name__}")
             if value is self or value.dtype is not self.dtype or not has_shape(<TensorBase>value, shape_of(self)):
                 raise errors.unfit_grad(self, value)
+            if gpu_holding(<TensorBase>value) is not gpu_holding(self):
+                raise errors.mixed_devices("assigning .grad", [self, value])
         if thread_state().observer is not None:
             thread_state().observer.set_grad(self, value)
         self.gradient = <TensorBase>value
@@ -356,11 +370,18 @@ cdef inline TensorBase allocate_tensor(PyTypeObject* cls):
     return <TensorBase>new_instance(<PyTypeObject*>TensorBase, cls, ())
 
 
-cdef TensorBase tensor_on(cnp.ndarray array, Storage storage):
-    cdef TensorBase tensor = allocate_tensor(TENSOR_TYPE)
+cdef inline int set_memory(TensorBase tensor, object array, Storage storage) except -1:
+    tensor.placement = placement_of(array)
     tensor.array, tensor.storage = array, storage
-    cdef int number = cnp.PyArray_TYPE(array_of(tensor))
-    if number <= cnp.NPY_FLOAT16 and cnp.PyArray_ISNOTSWAPPED(array):
+    return 0
+
+
+cdef TensorBase tensor_on(object array, Storage storage):
+    cdef TensorBase tensor = allocate_tensor(TENSOR_TYPE)
+    set_memory(tensor, array, storage)
+    cdef cnp.ndarray layout = layout_of(tensor)
+    cdef int number = cnp.PyArray_TYPE(layout)
+    if number <= cnp.NPY_FLOAT16 and cnp.PyArray_ISNOTSWAPPED(layout):
         tensor.dtype = DTYPE_BY_NUMBER[number]
         tensor.floating = cnp.PyTypeNum_ISFLOAT(number)
     if tensor.dtype is None:
@@ -370,11 +391,11 @@ cdef TensorBase tensor_on(cnp.ndarray array, Storage storage):
     return tensor
 
 
-cdef inline TensorBase new_tensor(cnp.ndarray array):
+cdef inline TensorBase new_tensor(object array):
     return tensor_on(array, new_storage(array))
 
 
-def wrap(cnp.ndarray array not None, bint from_outside=False):
+def wrap(array, bint from_outside=False):
     """A tensor that takes over `array`, which nothing else may hold. `from_outside`: the user gave the values."""
     cdef TensorBase tensor = new_tensor(array)
     if from_outside:
@@ -385,7 +406,7 @@ def wrap(cnp.ndarray array not None, bint from_outside=False):
 cdef inline int share_memory(TensorBase tensor, TensorBase source) except -1:
     tensor.array, tensor.storage, tensor.levels = array_of(source), source.storage, source.levels
     tensor.dtype, tensor.floating, tensor.size = source.dtype, source.floating, source.size
-    tensor.made_in_inference = source.made_in_inference
+    tensor.placement, tensor.made_in_inference = source.placement, source.made_in_inference
     return 0
 
 
@@ -415,19 +436,19 @@ cdef TensorBase detached(TensorBase source, str cause):
     return tensor
 
 
-cdef inline cnp.ndarray array_of(TensorBase tensor):
+cdef inline object array_of(TensorBase tensor):
     if tensor.array is None:
         raise RuntimeError("this tensor was never initialised")
     return tensor.array
 
 
 cdef inline int rank_of(TensorBase tensor) except -1:
-    return cnp.PyArray_NDIM(array_of(tensor)) - (0 if tensor.levels is None else len(tensor.levels))
+    return cnp.PyArray_NDIM(layout_of(tensor)) - (0 if tensor.levels is None else len(tensor.levels))
 
 
 cdef inline object shape_of(TensorBase tensor):
     if tensor.size is None:
-        tensor.size = size_of(array_of(tensor), 0 if tensor.levels is None else len(tensor.levels))
+        tensor.size = size_of(layout_of(tensor), 0 if tensor.levels is None else len(tensor.levels))
     return tensor.size
 
 
@@ -437,10 +458,11 @@ cdef inline bint has_shape(TensorBase tensor, object shape) except -1:
         return True
     if tensor.levels is not None or type(shape) is not Size:
         return shape_of(tensor) == shape
-    if cnp.PyArray_NDIM(array_of(tensor)) != len(<tuple>shape):
+    cdef cnp.ndarray layout = layout_of(tensor)
+    if cnp.PyArray_NDIM(layout) != len(<tuple>shape):
         return False
     for axis in range(len(<tuple>shape)):
-        if cnp.PyArray_DIM(tensor.array, axis) != <Py_ssize_t>(<tuple>shape)[axis]:
+        if cnp.PyArray_DIM(layout, axis) != <Py_ssize_t>(<tuple>shape)[axis]:
             return False
     tensor.size = shape
     return True

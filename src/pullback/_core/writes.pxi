@@ -51,9 +51,9 @@ cdef int rebuild_view(TensorBase view, ThreadState state) except -1:
 
 
 cdef inline int check_memory(TensorBase target, bint is_uniform) except -1:
-    if not cnp.PyArray_ISWRITEABLE(array_of(target)):
+    if not cnp.PyArray_ISWRITEABLE(layout_of(target)):
         raise errors.read_only_write()
-    if not is_uniform and overlaps_itself(target.array):
+    if not is_uniform and overlaps_itself(layout_of(target)):
         raise errors.overlapping_write(shape_of(target))
     return 0
 
@@ -64,9 +64,9 @@ cdef bint is_all_that_is_left(TensorBase view) except -1:
         reference_count(<PyObject*>view.base) == 1
         and view.follows_base
         and not (view.base.needs_grad and is_leaf(view.base))
-        and cnp.PyArray_NBYTES(view.array) == cnp.PyArray_NBYTES(view.base.array)
-        and not overlaps_itself(view.array)
-        and not overlaps_itself(view.base.array)
+        and cnp.PyArray_NBYTES(layout_of(view)) == cnp.PyArray_NBYTES(layout_of(view.base))
+        and not overlaps_itself(layout_of(view))
+        and not overlaps_itself(layout_of(view.base))
     )
 
 
@@ -82,7 +82,7 @@ cdef bint check_write(TensorBase target, bint value_needs_grad, ThreadState stat
         raise errors.write_to_leaf(root is not target)
     if root is not target and not target.follows_base:
         raise errors.write_to_unrecorded_view()
-    if root is not target and overlaps_itself(root.array):
+    if root is not target and overlaps_itself(layout_of(root)):
         raise errors.overlapping_write(shape_of(root))
     return True
 
@@ -124,15 +124,16 @@ cdef int check_levels(TensorBase target, TensorBase value) except -1:
     return 0
 
 
-cdef TensorBase copy_into(TensorBase target, TensorBase source):
+cdef TensorBase copy_into(TensorBase target, TensorBase given):
     cdef ThreadState state = thread_state()
+    cdef TensorBase source = moved_to(given, gpu_holding(target))
     cdef tuple args = (target, source)
     cdef int traits = traits_of_all(args)
     cdef TensorBase result = source
     if traits & HAS_LEVELS:
         check_levels(target, source)
     if not (memory.broadcasts(shape_of(source), shape_of(target)) if traits & HAS_LEVELS
-            else broadcasts_to(array_of(source), array_of(target))):
+            else broadcasts_to(layout_of(source), layout_of(target))):
         raise errors.unfit_result(shape_of(source), shape_of(target))
     check_memory(target, rank_of(source) == 0 and not source.needs_grad)
     check_write(target, source.needs_grad and target.floating, state)
@@ -152,6 +153,8 @@ cdef TensorBase overwrite(TensorBase target, TensorBase given):
     cdef TensorBase result = given
     if result is target:
         return target
+    if gpu_holding(result) is not gpu_holding(target):
+        raise errors.mixed_devices("an in-place op", [target, result])
     if not has_shape(result, shape_of(target)):
         raise errors.unfit_result(shape_of(result), shape_of(target))
     if result.dtype is not target.dtype:
@@ -178,7 +181,7 @@ cdef bint can_swap(TensorBase target, TensorBase result, ThreadState state) exce
         target.base is None
         and state.observer is None
         and target.levels == result.levels
-        and same_layout(target.array, result.array)
+        and same_layout(layout_of(target), layout_of(result))
         and is_sole_owner(target)
         and is_sole_owner(result)
     )
@@ -191,6 +194,8 @@ cdef TensorBase apply_in_place(Primitive primitive, tuple given):
         raise errors.not_a_tensor(primitive, given[0])
     cdef TensorBase target = <TensorBase>given[0], result
     cdef int traits = traits_of_all(args)
+    if traits & ON_GPU:
+        args = on_one_device(primitive, args)
     cdef bint recorded = check_write(target, traits & HAS_GRAD, state)
     if args[0] is not target or traits & HAS_LEVELS or state.observer is not None or not is_apart(primitive, args):
         return overwrite(target, apply(primitive, args))
@@ -222,12 +227,12 @@ cdef bint is_apart(Primitive primitive, tuple args) except -1:
     for position in range(1, len(args)):
         if is_tensor(args[position]):
             other = <TensorBase>args[position]
-            if primitive.elementwise and not broadcasts_to(array_of(other), array_of(target)):
+            if primitive.elementwise and not broadcasts_to(layout_of(other), layout_of(target)):
                 return False
             if primitive.elementwise and other.array is target.array:
                 continue
             if other.storage is target.storage or (other.storage.address_known and target.storage.address_known):
-                if np.may_share_memory(other.array, target.array):
+                if np.may_share_memory(layout_of(other), layout_of(target)):
                     return False
     return True
 
@@ -237,7 +242,9 @@ cdef int rebind(TensorBase tensor, TensorBase source) except -1:
     cdef Accumulator accumulator = tensor.accumulator
     cdef ThreadState state = thread_state()
     refresh(tensor)
-    cdef bint is_alike = source.dtype is tensor.dtype and has_shape(source, shape_of(tensor))
+    cdef bint is_alike = (
+        source.dtype is tensor.dtype and has_shape(source, shape_of(tensor)) and gpu_holding(source) is gpu_holding(tensor)
+    )
     if tensor.needs_grad and not source.floating:
         raise RuntimeError(f"data set to a tensor that requires gradients must be floating point, not {source.dtype}")
     if not is_leaf(tensor) and not has_shape(source, shape_of(tensor)):

@@ -81,6 +81,18 @@ cdef class Kernel:
         """Write a pointwise kernel's result to `out`, which either is an operand or overlaps none."""
         self.run_into(out, args)
 
+    def on(self, gpu, *args):
+        """Run on `gpu`, or on the host if that is None. For a kernel with no array among its arguments."""
+        return self.run(args) if gpu is None else guarded(gpu.run, (self, args))
+
+    cpdef object run_widened(self, tuple args):
+        """The result by way of float32, or NotImplemented if this call has no need of that."""
+        if self.widen:
+            for arg in args:
+                if is_narrow(arg):
+                    return guarded(_run_widened, (self, args, arg.dtype))
+        return NotImplemented
+
     cdef object try_native(self, PyObject** args, int count, PyObject* out):
         return NotImplemented if self.native == NULL else call_native(self.native, args, count, out)
 
@@ -88,26 +100,58 @@ cdef class Kernel:
         result = self.try_native(PySequence_Fast_ITEMS(args), len(args), NULL)
         if result is not NotImplemented:
             return result
-        if self.widen:
-            for arg in args:
-                if is_narrow(arg):
-                    return guarded(_run_widened, (self, args, arg.dtype))
+        gpu = gpu_among(args)
+        if gpu is not None:
+            return guarded(gpu.run, (self, args))
+        result = self.run_widened(args)
+        if result is not NotImplemented:
+            return result
         return owned(guarded(self.reference, (np,) + args), args)
 
     cdef int run_into(self, object out, tuple args) except -1:
-        if self.try_native(PySequence_Fast_ITEMS(args), len(args), <PyObject*>out) is NotImplemented:
+        if is_gpu_array(out):
+            guarded(gpu_among((out,) + args).run, (self, args, out))
+        elif self.try_native(PySequence_Fast_ITEMS(args), len(args), <PyObject*>out) is NotImplemented:
             guarded(np.copyto, (out, self.run(args), "unsafe"))
         return 0
 
 
 def tuned(str name not None, reference, bint widen=True, tuple writes not None=()):
-    """The kernel that tries the native code registered under `name` before its reference."""
+    """The kernel that tries the native or CUDA code registered under `name` before its reference."""
     cdef Kernel kernel = Kernel(name, reference, widen, writes)
-    kernel.native = find_native(name.encode())
+    kernel.native, kernel.is_tuned = find_native(name.encode()), True
     return kernel
 
 
-cdef object guarded(function, tuple args):
+cdef object gpu_array_type = None, locate = None
+
+
+def accept_gpu_arrays(array_type, find_gpu):
+    """From now on, a kernel that is given an `array_type` runs on `find_gpu(array)`."""
+    global gpu_array_type, locate
+    gpu_array_type, locate = array_type, find_gpu
+
+
+cdef inline bint is_gpu_array(object value) except -1:
+    return gpu_array_type is not None and isinstance(value, gpu_array_type)
+
+
+cpdef object gpu_of(object array):
+    """The GPU that holds `array`, or None."""
+    return locate(array) if is_gpu_array(array) else None
+
+
+cdef object gpu_among(tuple args):
+    """The GPU that holds the arrays among `args`, or None. A kernel must never get an address of another device."""
+    if gpu_array_type is None:
+        return None
+    places = {gpu_of(arg) for arg in args if cnp.PyArray_Check(arg) or is_gpu_array(arg)}
+    if len(places) > 1:
+        raise ValueError("the operands are on different devices")
+    return places.pop() if places else None
+
+
+cpdef object guarded(function, tuple args):
     """Call `function` with NumPy's floating point warnings off and our allocator on."""
     try:
         return reference_context.copy().run(function, *args)
@@ -136,11 +180,16 @@ cdef object owned(result, tuple args):
     return guarded(np.array, (result,))
 
 
-cdef inline bint is_narrow(arg):
+cdef inline bint is_narrow(arg) except -1:
+    cdef int number
+    if cnp.PyArray_Check(arg):
+        number = cnp.PyArray_TYPE(<cnp.ndarray>arg)
+    elif is_gpu_array(arg):
+        number = arg.dtype.num
+    else:
+        return False
     # bfloat16 is the only user-defined type that a tensor can have.
-    return cnp.PyArray_Check(arg) and (
-        cnp.PyArray_TYPE(<cnp.ndarray>arg) == cnp.NPY_FLOAT16 or cnp.PyArray_ISUSERDEF(<cnp.ndarray>arg)
-    )
+    return number == cnp.NPY_FLOAT16 or cnp.PyTypeNum_ISUSERDEF(number)
 
 
 cdef object narrowed(result, dtype):
@@ -168,8 +217,12 @@ cdef bint has_nan(object array) except -1:
 
 
 def contains_nan(array):
-    """Whether an array holds a NaN."""
-    return has_nan(array)
+    """Whether an array holds a NaN. For one on a GPU, that is a wait."""
+    gpu = gpu_of(array)
+    if gpu is None:
+        return has_nan(array)
+    with gpu:
+        return bool(gpu.download((array != array).any()))
 
 
 def memory_allocated():

@@ -12,6 +12,7 @@ from pullback._ops import (
     deferred,
     elementary,
     forward_mode,
+    generators,
     history,
     indexing,
     interchange,

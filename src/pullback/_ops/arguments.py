@@ -8,6 +8,7 @@ from typing import Any
 
 from pullback._core import Tensor, dtypes
 from pullback._core.errors import broadcast_mismatch
+from pullback._kernels import Kernel, checks
 
 Shape = tuple[int, ...]
 Dims = int | Sequence[int] | None
@@ -91,6 +92,17 @@ def real(value: Any, what: str) -> float:
 def require_floating(name: str, tensor: Tensor) -> None:
     if not tensor.is_floating_point():
         raise RuntimeError(f"{name}(): expected a floating point tensor, but got {tensor.dtype}")
+
+
+_require_all = Kernel("require_all", lambda xp, holds, explain: checks.require(holds.all(), explain))
+
+
+def require_true(holds: Any, message: str, error: type[Exception] = RuntimeError) -> None:
+    """Raise unless a bool, or every element of a bool tensor, is true. A GPU is not waited for; see checks.py."""
+    if isinstance(holds, Tensor):
+        _require_all(holds._physical, lambda _: error(message))
+    elif not holds:
+        raise error(message)
 
 
 def as_floating(tensor: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ def _scores(query: Tensor, key: Tensor, bias: Tensor | None, scale: float, causa
     if bias is not None:
         scores = scores + bias
     if causal:
-        scores = scores.masked_fill(arange(scores.shape[-1]) > arange(scores.shape[-2]).unsqueeze(1), -math.inf)
+        rows, columns = (arange(length, device=scores.device) for length in scores.shape[-2:])
+        scores = scores.masked_fill(columns > rows.unsqueeze(1), -math.inf)
     return scores
 
 

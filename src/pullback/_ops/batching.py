@@ -16,10 +16,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from pullback._core import Primitive, Tensor, links, thread_state
 from pullback._core.define import view
+from pullback._core.memory import Array
 from pullback._core.modes import modes
 from pullback._core.native import Reach, expand_array
 from pullback._ops.export import constant
@@ -45,14 +44,20 @@ def new_level(size: int, randomness: str) -> Iterator[int]:
         del open_levels[level]
 
 
+def _moved_axis(array: Array, source: int, destination: int) -> Array:
+    order = list(range(array.ndim))
+    order.insert(destination, order.pop(source))
+    return array.transpose(order)
+
+
 def _hidden(tensor: Tensor, level: int) -> Tensor:
     """`tensor` with its first axis taken as the batch of `level`."""
     array, levels = tensor._physical, tensor._levels
     if level in levels:  # row i of sample i
-        array = np.diagonal(array, axis1=levels.index(level), axis2=len(levels))
-        return tensor._over(np.moveaxis(array, -1, levels.index(level)), levels)
+        array = array.diagonal(0, levels.index(level), len(levels))
+        return tensor._over(_moved_axis(array, -1, levels.index(level)), levels)
     wanted = tuple(sorted((*levels, level)))
-    return tensor._over(array if level == wanted[-1] else np.moveaxis(array, len(levels), wanted.index(level)), wanted)
+    return tensor._over(array if level == wanted[-1] else _moved_axis(array, len(levels), wanted.index(level)), wanted)
 
 
 def _shown(tensor: Tensor, level: int, size: int) -> Tensor:
@@ -63,7 +68,7 @@ def _shown(tensor: Tensor, level: int, size: int) -> Tensor:
         array = array[(*[slice(None)] * count, None, ...)]
         return tensor._over(expand_array(array, (*array.shape[:count], size, *tensor.shape)), levels)
     if level != levels[-1]:
-        array = np.moveaxis(array, levels.index(level), len(levels) - 1)
+        array = _moved_axis(array, levels.index(level), len(levels) - 1)
     return tensor._over(array, tuple([each for each in levels if each != level]))
 
 

@@ -41,7 +41,7 @@ for _name in ("isnan", "isinf", "isfinite"):
 
 def selected(g: Tensor, mask: Tensor) -> Tensor:
     """The gradient of what `mask` selects. The rest is cut off from the loss (rule 5)."""
-    return _where(mask, g, none_of(g.dtype))
+    return _where(mask, g, none_of(g))
 
 
 _where: Primitive = pointwise(
@@ -50,7 +50,7 @@ _where: Primitive = pointwise(
     kernels.where,
     None,
     lambda g, condition: selected(g, condition),
-    lambda g, condition: _where(condition, none_of(g.dtype), g),
+    lambda g, condition: _where(condition, none_of(g), g),
     numbers="self other",
     linear="self+other",
     covering="",
@@ -183,9 +183,9 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-
 
 @export()
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
-    return bool(isclose(input, other, rtol, atol, equal_nan)._array.all())
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
 @export()
 def equal(input: Tensor, other: Tensor) -> bool:
-    return input.ndim == other.ndim and input.shape == other.shape and bool((input == other)._array.all())
+    return input.ndim == other.ndim and input.shape == other.shape and bool((input == other).all())

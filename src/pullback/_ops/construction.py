@@ -28,21 +28,22 @@ _PREFIXES = {
 
 def _construct(dtype: dtypes.dtype, args: tuple[Any, ...], device: Any = None, size: Any = None) -> Tensor:
     """Integers, or a Size, give sizes; anything else is data."""
-    devices.require_cpu(device)
     if len(args) != 1 or isinstance(args[0], (numbers.Integral, Size)):
-        return zeros(*args or [0 if size is None else size], dtype=dtype)
+        return zeros(*args or [0 if size is None else size], dtype=dtype, device=device)
     (data,) = args
     if isinstance(data, (TypedStorage, UntypedStorage)):
-        return zeros(0, dtype=dtype).set_(data)
+        return zeros(0, dtype=dtype, device=data.device).set_(data)
     if isinstance(data, Tensor):
         if data.dtype is not dtype:
             raise TypeError(f"expected a tensor of {dtype}, but got {data.dtype}; convert it with .to({dtype})")
+        if device is not None and data._gpu is not devices.resolve(device):
+            raise TypeError(f"expected a tensor on {device}, but got one on {data.device}; move it with .to()")
         return alias(data)
     if not hasattr(data, "__len__"):
         raise TypeError(f"new(): data must be a sequence (got {type(data).__name__})")
     if getattr(data, "dtype", None) == dtype.numpy:
-        return as_tensor(data)
-    return tensor(data, dtype=dtype)
+        return as_tensor(data, device=device)
+    return tensor(data, dtype=dtype, device=device)
 
 
 def _new(cls: type[Tensor], *args: Any, **options: Any) -> Tensor:
@@ -102,24 +103,24 @@ Tensor._make_subclass = staticmethod(_make_subclass)  # type: ignore[attr-define
 
 @method()
 def new(input: Tensor, *args: Any, **options: Any) -> Tensor:
-    return _construct(input.dtype, args, **options)
+    return _construct(input.dtype, args, **{"device": input.device, **options})
 
 
 class tensortype(type):
-    """The class of FloatTensor and its kin. Their instances are plain tensors of one dtype."""
+    """The class of FloatTensor and its kin. Their instances are plain tensors of one dtype and kind of device."""
 
     dtype: dtypes.dtype
     layout = devices.strided
     is_cuda = is_sparse = False
 
     def __call__(cls, *args: Any, **options: Any) -> Tensor:
-        return _construct(cls.dtype, args, **options)
+        return _construct(cls.dtype, args, **{"device": "cuda" if cls.is_cuda else devices.CPU, **options})
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype and instance.is_cuda == cls.is_cuda
 
     def __repr__(cls) -> str:
-        return f"<class 'torch.{cls.__name__}'>"
+        return f"<class 'torch.{'cuda.' * cls.is_cuda}{cls.__name__}'>"
 
 
 for _dtype, _prefix in _PREFIXES.items():
@@ -129,27 +130,44 @@ for _dtype, _prefix in _PREFIXES.items():
     )
 
 
-def _dtype_of_type(kind: Any) -> dtypes.dtype:
-    if getattr(kind, "is_cuda", False) or (isinstance(kind, str) and ".cuda." in kind):
-        devices.require_cpu("cuda")
+CUDA_TYPES = {
+    f"{prefix}Tensor": tensortype(
+        f"{prefix}Tensor", (), {"dtype": dtype, "is_cuda": True, "__module__": "pullback.cuda"}
+    )
+    for dtype, prefix in _PREFIXES.items()
+}
+
+
+def _read_type(kind: Any) -> tuple[dtypes.dtype, str | None]:
+    """The dtype that a tensor type, its name or a dtype stands for, and the kind of device if it names one."""
     if isinstance(kind, str):
-        found = Tensor if kind == "torch.Tensor" else PUBLIC.get(kind.removeprefix("torch."))
+        name = kind.removeprefix("torch.")
+        found = (
+            CUDA_TYPES.get(name[5:]) if name.startswith("cuda.") else Tensor if name == "Tensor" else PUBLIC.get(name)
+        )
         if found is not Tensor and not isinstance(found, tensortype):
             raise ValueError(f"invalid type: '{kind}'")
         kind = found
-    return kind.dtype if isinstance(kind, tensortype) else dtypes.resolve(None if kind is Tensor else kind)
+    if isinstance(kind, tensortype):
+        return kind.dtype, "cuda" if kind.is_cuda else "cpu"
+    return dtypes.resolve(None if kind is Tensor else kind), None
 
 
 @method(name="type")
 def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     if dtype is None:
-        return f"torch.{_PREFIXES.get(input.dtype) or input.dtype.name.replace('ui', 'UI')}Tensor"
-    return input.to(_dtype_of_type(dtype))
+        prefix = _PREFIXES.get(input.dtype) or input.dtype.name.replace("ui", "UI")
+        return f"torch.{'cuda.' * input.is_cuda}{prefix}Tensor"
+    kind, where = _read_type(dtype)
+    return input.to(None if where == input.device.type else where, kind)
 
 
 @function()
 def set_default_tensor_type(t: Any) -> None:
-    dtypes.set_default_dtype(_dtype_of_type(t))
+    kind, where = _read_type(t)
+    if where is not None and kind.is_floating_point:
+        devices.set_default_device(where)
+    dtypes.set_default_dtype(kind)
 
 
 @function()

@@ -12,9 +12,10 @@ from pullback._core import Primitive, Tensor, dtypes, errors, links, memory
 from pullback._core.define import linear_map
 from pullback._core.memory import Array
 from pullback._core.promotion import common_dtype
+from pullback._kernels.transfer import moved
 from pullback._ops import devices
 from pullback._ops.arguments import Shape, axis_of
-from pullback._ops.devices import axis_order, contiguous_format, preserve_format, require_cpu
+from pullback._ops.devices import axis_order, contiguous_format, preserve_format
 from pullback._ops.export import attribute, export, function, is_recorded, method
 
 _cast: Primitive = linear_map(
@@ -26,6 +27,16 @@ _cast: Primitive = linear_map(
     passes_reach=True,
 )
 links.cast = _cast
+_transfer: Primitive = linear_map(  # the engine takes the gradient back to the device that it is wanted on
+    "transfer",
+    "self gpu",
+    lambda xp, x, gpu: moved(x, gpu),
+    lambda g: g,
+    batch=lambda x, gpu: _transfer(x, gpu),
+    passes_reach=True,
+    node="ToCopyBackward0",
+)
+links.transfer = _transfer
 _clone: Primitive = linear_map(
     "clone", "self", lambda xp, x: kernels.cast(x, x.dtype), lambda g: g, batch=lambda x: _clone(x), passes_reach=True
 )
@@ -64,20 +75,19 @@ def contiguous(input: Tensor, memory_format: devices.memory_format = contiguous_
     return input if is_contiguous(input, memory_format) else clone(input, memory_format=memory_format)
 
 
-def parse_destination(args: tuple[Any, ...], device: Any, dtype: Any) -> tuple[dtypes.dtype | None, list[bool]]:
-    """The dtype that the arguments of `to` ask for, and the flags that follow it."""
+def parse_destination(args: tuple[Any, ...], device: Any, dtype: Any) -> tuple[Any, dtypes.dtype | None, list[bool]]:
+    """The device and the dtype that the arguments of `to` ask for, and the flags that follow them."""
     flags = []
     for value in args:
         if isinstance(value, builtins.bool):
             flags.append(value)
         elif isinstance(value, Tensor):
-            dtype = value.dtype
+            device, dtype = value.device, value.dtype
         elif isinstance(value, (dtypes.dtype, type)):
             dtype = value
         elif value is not None:
             device = value
-    require_cpu(device)
-    return None if dtype is None else dtypes.resolve(dtype), flags
+    return device, None if dtype is None else dtypes.resolve(dtype), flags
 
 
 @method()
@@ -93,9 +103,11 @@ def to(
     if len(args) == 1 and type(args[0]) is dtypes.dtype and device is None:
         dtype = args[0]
     else:
-        dtype, flags = parse_destination(args, device, dtype)
+        device, dtype, flags = parse_destination(args, device, dtype)
         copy = copy or flags[1:] == [True]
     result = input if dtype is None or dtype is input.dtype else _cast(input, dtype)
+    if device is not None and (gpu := devices.resolve(device)) is not input._gpu:
+        result = _transfer(result, gpu)
     if memory_format is not None and memory_format is not preserve_format:
         result = contiguous(result, memory_format)
     return _clone(input) if copy and result is input else result
@@ -125,7 +137,7 @@ for _name, _dtype in {
 
 @method()
 def type_as(input: Tensor, other: Tensor) -> Tensor:
-    return to(input, other.dtype)
+    return to(input, other)
 
 
 @method()
@@ -238,21 +250,21 @@ def __float__(input: Tensor) -> float:
 @method()
 def __int__(input: Tensor) -> int:
     _only_element(input, ValueError)
-    return int(input._array.item())
+    return int(input._host.item())
 
 
 @method()
 def __index__(input: Tensor) -> int:
     if input.is_floating_point() or input.numel() != 1:
         raise TypeError("only integer tensors of a single element can be converted to an index")
-    return int(input._array.item())
+    return int(input._host.item())
 
 
 @export("__bool__")
 def is_nonzero(input: Tensor) -> bool:
     if input.numel() != 1:
         raise RuntimeError(f"Boolean value of Tensor with {input.numel()} values is ambiguous")
-    return bool(input._array.item())
+    return bool(input._host.item())
 
 
 @method()
@@ -262,7 +274,14 @@ def numpy(input: Tensor, *, force: bool = False) -> Array:
             "Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead."
             + errors.here("it is called")
         )
-    return input._export()
+    if input._gpu is None:
+        return input._export()
+    if not force:
+        raise TypeError(
+            f"can't convert {input.device} device type tensor to numpy. Use Tensor.cpu() to copy the tensor to host "
+            "memory first." + errors.here("it is converted")
+        )
+    return input._escape()
 
 
 @method()

@@ -11,6 +11,8 @@ from pullback import _kernels as kernels
 from pullback._core import Tensor, dtypes, errors, wrap
 from pullback._core.memory import Array
 from pullback._core.native import inherit_cut
+from pullback._kernels.transfer import moved
+from pullback._ops import devices
 from pullback._ops.export import method
 from pullback._ops.storage import flat_block, same_place_in
 
@@ -64,8 +66,11 @@ def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
     return made
 
 
-def rebuild(cls: type[Tensor], bits: Array, dtype: dtypes.dtype, axes: list[int], requires_grad: bool) -> Tensor:
-    return leaf_of_type(cls, wrap(kernels.copy(bits.view(dtype.numpy)).transpose(axes), True), requires_grad)
+def rebuild(
+    cls: type[Tensor], bits: Array, dtype: dtypes.dtype, axes: list[int], requires_grad: bool, device: str = "cpu"
+) -> Tensor:
+    values = moved(kernels.copy(bits.view(dtype.numpy)).transpose(axes), devices.resolve(device))
+    return leaf_of_type(cls, wrap(values, True), requires_grad)
 
 
 @method()
@@ -76,4 +81,4 @@ def __reduce_ex__(input: Tensor, protocol: int) -> tuple[Any, ...]:
     order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis] * is_reordered)
     bits = array.transpose(order).view(f"u{array.itemsize}")
     arguments = type(input), bits, input.dtype, np.argsort(order).tolist(), input.requires_grad
-    return rebuild, arguments, input.__getstate__()
+    return rebuild, arguments if input.is_cpu else (*arguments, str(input.device)), input.__getstate__()

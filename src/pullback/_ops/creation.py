@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,28 +12,35 @@ from pullback import _kernels as kernels
 from pullback._core import Tensor, dtypes, memory, wrap
 from pullback._core.memory import Array
 from pullback._core.native import import_array
+from pullback._kernels import cuda
+from pullback._kernels.transfer import moved
 from pullback._ops import devices
 from pullback._ops.arguments import Number, Shape, new_shape, number
 from pullback._ops.comparison import fill_value
 from pullback._ops.export import function, method
 
+if TYPE_CHECKING:
+    from pullback._kernels.cuda.device import Gpu
 
-def finish(
-    made: Tensor, *, device: Any = None, layout: Any = None, requires_grad: bool = False, pin_memory: bool = False
-) -> Tensor:
-    """Apply the options that every factory takes. Pinning concerns copies to a GPU, so it changes nothing."""
-    if device is not None or layout is not None:
-        devices.require_cpu(device)
+
+def finish(made: Tensor, *, layout: Any = None, requires_grad: bool = False, pin_memory: bool = False) -> Tensor:
+    """Apply the options that every factory takes. Uploads pass through pinned memory anyway."""
+    if layout is not None:
         devices.require_strided(layout)
     if requires_grad:
         made.requires_grad = requires_grad
     return made
 
 
-def _filled(shape: Shape, value: Any, dtype: dtypes.dtype) -> Tensor:
+def placed(array: Array, model: Tensor) -> Tensor:
+    """A new NumPy array, such as a table of indices worked out from shapes, as a tensor on the device of `model`."""
+    return wrap(moved(array, model._gpu))
+
+
+def _filled(shape: Shape, value: Any, dtype: dtypes.dtype, gpu: Gpu | None) -> Tensor:
     if type(value) is not int or value not in (0, 1):
-        return wrap(kernels.full(shape, fill_value("full", value, dtype)._escape()[()], dtype.numpy), True)
-    return wrap(kernels.full(shape, value, dtype.numpy))
+        return wrap(kernels.full.on(gpu, shape, fill_value("full", value, dtype)._escape()[()], dtype.numpy), True)
+    return wrap(kernels.full.on(gpu, shape, value, dtype.numpy))
 
 
 def like(model: Tensor, make: Callable[[Shape], Tensor], memory_format: Any = None) -> Tensor:
@@ -54,15 +61,17 @@ def _with_levels(model: Tensor, shape: Shape, make: Callable[[Shape], Tensor]) -
     made = make(tuple(shape))
     if set(model._levels) <= set(made._levels):
         return made
-    marks = wrap(kernels.full(model._physical.shape[: len(model._levels)], True, np.dtype(bool)))
+    marks = wrap(kernels.full.on(made._gpu, model._physical.shape[: len(model._levels)], True, np.dtype(bool)))
     return made.where(marks._over(marks._array, model._levels), made)
 
 
 def _constant_factories(name: str, value: int) -> Callable[..., Tensor]:
-    def make(*sizes: Any, size: Any = None, dtype: Any = None, memory_format: Any = None, **options: Any) -> Tensor:
+    def make(
+        *sizes: Any, size: Any = None, dtype: Any = None, device: Any = None, memory_format: Any = None, **options: Any
+    ) -> Tensor:
         if not sizes and size is None:
             raise TypeError(f"{name}() needs a size")
-        made = _filled(new_shape(sizes, size), value, dtypes.resolve(dtype))
+        made = _filled(new_shape(sizes, size), value, dtypes.resolve(dtype), devices.resolve(device))
         return finish(made if memory_format is None else made.contiguous(memory_format), **options)
 
     def make_like(input: Tensor, **options: Any) -> Tensor:
@@ -81,23 +90,28 @@ empty = _constant_factories("empty", 0)  # zeros too: stale memory could leak da
 
 
 @function()
-def full(size: Sequence[int], fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+def full(size: Sequence[int], fill_value: Any, *, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
     value = number(fill_value, "fill_value")
-    return finish(_filled(new_shape((size,)), value, dtypes.resolve(dtype, dtypes.of_number(value))), **options)
+    kind = dtypes.resolve(dtype, dtypes.of_number(value))
+    return finish(_filled(new_shape((size,)), value, kind, devices.resolve(device)), **options)
 
 
 @function()
 def full_like(
-    input: Tensor, fill_value: Any, *, dtype: Any = None, memory_format: Any = None, **options: Any
+    input: Tensor, fill_value: Any, *, dtype: Any = None, device: Any = None, memory_format: Any = None, **options: Any
 ) -> Tensor:
     value, kind = number(fill_value, "fill_value"), dtypes.resolve(dtype, input.dtype)
-    return finish(like(input, lambda shape: _filled(shape, value, kind), memory_format), **options)
+    gpu = devices.resolve_like(device, input)
+    return finish(like(input, lambda shape: _filled(shape, value, kind, gpu), memory_format), **options)
 
 
 @method()
-def new_full(input: Tensor, size: Sequence[int], fill_value: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+def new_full(
+    input: Tensor, size: Sequence[int], fill_value: Any, *, dtype: Any = None, device: Any = None, **options: Any
+) -> Tensor:
     value, kind = number(fill_value, "fill_value"), dtypes.resolve(dtype, input.dtype)
-    return finish(_with_levels(input, new_shape((size,)), lambda shape: _filled(shape, value, kind)), **options)
+    gpu = devices.resolve_like(device, input)
+    return finish(_with_levels(input, new_shape((size,)), lambda shape: _filled(shape, value, kind, gpu)), **options)
 
 
 def _leaves(data: Any, found: dict[type, Any], depth: int = 0) -> Any:
@@ -150,19 +164,22 @@ def _converted(data: Any, dtype: Any) -> Array:
 
 
 @function()
-def tensor(data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
+def tensor(data: Any, *, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
     """A new leaf with a copy of `data`."""
+    if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
+        data = from_cuda_array(data)
     if isinstance(data, Tensor):
-        return finish(data._detached("torch.tensor()").to(dtypes.resolve(dtype, data.dtype), copy=True), **options)
-    made = wrap(_converted(data, dtype), True)
+        return finish(data._detached("torch.tensor()").to(device=device, dtype=dtype, copy=True), **options)
+    made = wrap(moved(_converted(data, dtype), devices.resolve(device)), True)
     if isinstance(data, (list, tuple)) and data and isinstance(data[0], Tensor) and data[0].requires_grad:
         made._note_cut("torch.tensor() of a list of tensors, where torch.stack would keep it")
     return finish(made, **options)
 
 
 @method()
-def new_tensor(input: Tensor, data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
-    return tensor(data, dtype=dtypes.resolve(dtype, input.dtype), **options)
+def new_tensor(input: Tensor, data: Any, *, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
+    where = input.device if device is None else device
+    return tensor(data, dtype=dtypes.resolve(dtype, input.dtype), device=where, **options)
 
 
 @function()
@@ -173,13 +190,20 @@ def from_numpy(ndarray: Array) -> Tensor:
     return import_array(ndarray)
 
 
+def from_cuda_array(array: Any) -> Tensor:
+    """A tensor on the memory of anything with `__cuda_array_interface__`."""
+    xp = cuda.gpu().xp
+    return import_array(array if isinstance(array, xp.ndarray) else xp.asarray(array))
+
+
 @function()
 def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Tensor:
     """Like `tensor`, but it keeps the memory and the history of `data` where it can."""
-    devices.require_cpu(device)
     if isinstance(data, np.ndarray) and min(data.strides, default=0) >= 0 and data.dtype.isnative:
-        data = from_numpy(data)
-    return data.to(dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype)
+        data, device = from_numpy(data), devices.of(devices.resolve(device))
+    elif not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
+        data = from_cuda_array(data)
+    return data.to(device=device, dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
 
 
 @function()
@@ -193,7 +217,9 @@ _steps = kernels.Kernel(
 
 
 @function()
-def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
+def arange(
+    start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None, **options: Any
+) -> Tensor:
     bounds = [number(value, "a bound of arange") for value in ((0, start, step) if end is None else (start, end, step))]
     start, end, step = bounds
     if step == 0 or not all(map(math.isfinite, bounds)) or (end - start) * step < 0:
@@ -201,25 +227,30 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None,
     is_integral = float not in map(type, bounds)
     count = -((start - end) // step) if is_integral else math.ceil((end - start) / step)
     kind = dtypes.resolve(dtype, dtypes.int64 if is_integral else None)
-    return finish(wrap(_steps(new_shape((count,))[0], start, step, kind.numpy)), **options)
+    return finish(wrap(_steps.on(devices.resolve(device), new_shape((count,))[0], start, step, kind.numpy)), **options)
 
 
 _evenly = kernels.Kernel("linspace", lambda xp, start, end, steps: xp.linspace(start, end, steps))
 
 
 @function()
-def linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, **options: Any) -> Tensor:
-    kind, (count,) = dtypes.resolve(dtype), new_shape((steps,))
-    if any(isinstance(bound, Tensor) and bound.ndim for bound in (start, end)):
+def linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
+    kind, (count,), gpu = dtypes.resolve(dtype), new_shape((steps,)), devices.resolve(device)
+    ends = [bound for bound in (start, end) if isinstance(bound, Tensor)]
+    if any(bound.ndim for bound in ends):
         raise RuntimeError("linspace only supports numbers and 0-dimensional tensors as its start and end")
-    if any(isinstance(end, Tensor) and (end.requires_grad or end._tangents or end._levels) for end in (start, end)):
-        first, last = (as_tensor(value, dtypes.float64) for value in (start, end))
-        return finish(first.lerp(last, wrap(_evenly(0, 1, count))).to(kind), **options)
-    return finish(wrap(kernels.cast(_evenly(number(start, "start"), number(end, "end"), count), kind.numpy)), **options)
+    if device is None:
+        gpu = next((bound._gpu for bound in ends if bound._gpu is not None), gpu)
+    if any(bound.requires_grad or bound._tangents or bound._levels for bound in ends):
+        first, last = (as_tensor(value, dtypes.float64, devices.of(gpu)) for value in (start, end))
+        return finish(first.lerp(last, wrap(moved(_evenly(0, 1, count), gpu))).to(kind), **options)
+    values = kernels.cast(_evenly(number(start, "start"), number(end, "end"), count), kind.numpy)
+    return finish(wrap(moved(values, gpu)), **options)
 
 
 @function()
-def eye(n: int, m: int | None = None, *, dtype: Any = None, **options: Any) -> Tensor:
-    array = kernels.full(new_shape((n, n if m is None else m)), 0, dtypes.resolve(dtype).numpy)
-    np.fill_diagonal(array, 1)
+def eye(n: int, m: int | None = None, *, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
+    rows, columns = new_shape((n, n if m is None else m))
+    array = kernels.full.on(devices.resolve(device), (rows, columns), 0, dtypes.resolve(dtype).numpy)
+    kernels.assign(memory.strided(array, (min(rows, columns),), (columns + 1,)), 1)
     return finish(wrap(array), **options)

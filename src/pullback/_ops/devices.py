@@ -1,12 +1,18 @@
-"""Where a tensor lives and how its memory is arranged. Every tensor is a strided one on the CPU."""
+"""Where a tensor lives and how its memory is arranged. Every tensor is a strided one, on the CPU or a GPU."""
 
 from __future__ import annotations
 
+import contextvars
+import functools
 import operator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pullback._core import Tensor
+from pullback._kernels import cuda
 from pullback._ops.export import PUBLIC, attribute, function, method
+
+if TYPE_CHECKING:
+    from pullback._kernels.cuda.device import Gpu
 
 _DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu", "meta", "xla", "hpu", "mtia", "hip", "ipu")
 
@@ -42,11 +48,12 @@ class device:
         return device, (str(self),)
 
     def __enter__(self) -> device:
-        require_cpu(self)
+        resolve(self)
+        _defaults.set((*_defaults.get(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """The CPU is the default device before and after."""
+        _defaults.set(_defaults.get()[:-1])
 
 
 class _Named:
@@ -76,9 +83,30 @@ channels_last, channels_last_3d = memory_format("channels_last"), memory_format(
 PUBLIC.update(device=device, layout=layout, memory_format=memory_format)
 
 
-def require_cpu(where: Any) -> None:
-    if where is not None and where is not CPU and device(where).type != "cpu":
-        raise RuntimeError(f"pullback has no '{device(where)}' device: its tensors live on the CPU")
+# Of this thread: the default device, then those of the `with` blocks in progress.
+_defaults: contextvars.ContextVar[tuple[device, ...]] = contextvars.ContextVar("default devices", default=(CPU,))
+
+
+def resolve(where: Any) -> Gpu | None:
+    """The GPU that a `device=` argument names, or None for the CPU. Without one, the default device counts."""
+    if where is None:
+        where = _defaults.get()[-1]
+    if where is CPU:
+        return None
+    named = where if isinstance(where, device) else device(where)
+    if named.type not in ("cpu", "cuda"):
+        raise RuntimeError(f"pullback has no '{named}' device: its tensors live on the CPU or on CUDA")
+    return None if named.type == "cpu" else cuda.gpu(named.index)
+
+
+def resolve_like(where: Any, model: Tensor) -> Gpu | None:
+    """As `resolve`, for an op that by default stays on the device of `model`."""
+    return model._gpu if where is None else resolve(where)
+
+
+@functools.cache
+def of(gpu: Gpu | None) -> device:
+    return CPU if gpu is None else device("cuda", gpu.index)
 
 
 def require_strided(wanted: layout | None) -> None:
@@ -97,35 +125,61 @@ def axis_order(format: memory_format, ndim: int) -> tuple[int, ...]:
     return (0, *range(2, ndim), 1)
 
 
-for _name, _value in {"device": CPU, "layout": strided, "is_cpu": True}.items():
-    setattr(Tensor, _name, _value)
-for _name in (*_DEVICE_TYPES[1:], "sparse", "sparse_csr", "quantized", "nested", "mkldnn"):
+Tensor.layout = strided  # type: ignore[attr-defined]
+for _name in (*_DEVICE_TYPES[2:], "sparse", "sparse_csr", "quantized", "nested", "mkldnn"):
     setattr(Tensor, f"is_{_name}", False)
+
+
+def _device(input: Tensor) -> device:
+    return of(input._gpu)
+
+
+Tensor.device = property(_device)  # type: ignore[attr-defined]
+
+
+@attribute()
+def is_cpu(input: Tensor) -> bool:
+    return input._gpu is None
+
+
+@attribute()
+def is_cuda(input: Tensor) -> bool:
+    return input._gpu is not None
 
 
 @method()
 def cpu(input: Tensor, memory_format: memory_format = preserve_format) -> Tensor:
-    return input.to(memory_format=memory_format)
+    return input.to(CPU, memory_format=memory_format)
 
 
-@method()
-def cuda(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    return input.to("cuda")
+@method(name="cuda")
+def _cuda(
+    input: Tensor, device: Any = None, non_blocking: bool = False, memory_format: memory_format = preserve_format
+) -> Tensor:
+    gpu = (input._gpu or cuda.gpu()) if device is None else resolve(device)
+    if gpu is None:
+        raise RuntimeError(f"Invalid device, must be cuda device, not {device!r}")
+    return input.to(of(gpu), memory_format=memory_format)
 
 
 @method()
 def get_device(input: Tensor) -> int:
-    return -1
+    return -1 if input._gpu is None else input._gpu.index
 
 
 @function()
 def get_default_device() -> device:
-    return CPU
+    return of(resolve(None))
 
 
 @function()
 def set_default_device(device: Any) -> None:
-    require_cpu(device)
+    """Where this thread's factories put a tensor if they are given no device."""
+    _defaults.set((_checked(CPU if device is None else device), *_defaults.get()[1:]))
+
+
+def _checked(where: Any) -> device:
+    return CPU if resolve(where) is None else device(where)
 
 
 @attribute()

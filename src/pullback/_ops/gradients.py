@@ -52,7 +52,7 @@ def _seeds(roots: Sequence[Edge], given: Any, batched: bool = False) -> list[Ten
     for position, ((node, index), seed) in enumerate(zip(roots, seeds)):
         output = node._outputs[index]
         assert output is not None
-        shape, dtype = output
+        shape, dtype, gpu = output
         if seed is None:
             if shape.numel() != 1 or batched:
                 raise RuntimeError(
@@ -61,7 +61,7 @@ def _seeds(roots: Sequence[Edge], given: Any, batched: bool = False) -> list[Ten
                     + errors.here("its gradient was asked for")
                     + "\nReduce it with .sum() or .mean(), or pass a gradient of the same shape."
                 )
-            seeds[position] = wrap(kernels.full(tuple(shape), 1, dtype.numpy))
+            seeds[position] = wrap(kernels.full.on(gpu, tuple(shape), 1, dtype.numpy))
         elif not isinstance(seed, Tensor):
             raise TypeError(f"gradients can be either Tensors or None, but got {type(seed).__name__}")
         elif seed.shape[batched:] != shape or seed.ndim < batched:
@@ -70,6 +70,11 @@ def _seeds(roots: Sequence[Edge], given: Any, batched: bool = False) -> list[Ten
                 f"shape of {shape}{', after the batch dimension' * batched}."
                 + errors.origin(node)
                 + errors.here("its gradient was asked for")
+            )
+        elif seed._gpu is not gpu and (seed.ndim or seed._gpu is not None):
+            raise RuntimeError(
+                f"Mismatch in device: grad_output[{position}] is on {seed.device} and output[{position}] is on "
+                f"{errors.device_name(gpu)}." + errors.origin(node) + errors.here("its gradient was asked for")
             )
     return seeds
 
@@ -131,7 +136,7 @@ def grad(
             output = targets[position][0]._outputs[targets[position][1]]
             assert output is not None
             shape = (*seeds[0].shape[:is_grads_batched], *output[0])
-            found[position] = wrap(kernels.full(shape, 0, output[1].numpy)).requires_grad_(create)
+            found[position] = wrap(kernels.full.on(output[2], shape, 0, output[1].numpy)).requires_grad_(create)
         elif gradient is None and not allow_unused:
             raise errors.unused_input(position, targets[position][0], roots[0][0] if roots else None)
     return dict(zip(inputs, found)) if isinstance(inputs, Mapping) else tuple(found)

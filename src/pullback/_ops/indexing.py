@@ -22,6 +22,7 @@ from pullback._ops.arguments import Shape, axis_of, broadcast_shapes
 from pullback._ops.batching import padded
 from pullback._ops.comparison import fill_value, selected
 from pullback._ops.creation import arange, tensor
+from pullback._ops.devices import CPU
 from pullback._ops.export import export, method
 from pullback._ops.reach import none_of
 
@@ -71,7 +72,7 @@ def _put_values_gradient(g: Tensor, axis: int, indices: Sequence[Tensor]) -> Ten
 def _per_sample(x: Tensor, axis: int, indices: Sequence[Tensor]) -> list[Tensor]:
     """Batched indices for `axis` of a sample, as indices of all the axes of `x` up to the last indexed one."""
     rank = max(index.ndim for index in indices) + axis
-    leading = [arange(n).view(n, *[1] * (rank - 1 - i)) for i, n in enumerate(x.shape[: axis + 1])]
+    leading = [arange(n, device=x.device).view(n, *[1] * (rank - 1 - i)) for i, n in enumerate(x.shape[: axis + 1])]
     return [*leading, *[padded(index, rank) for index in indices]]
 
 
@@ -91,7 +92,7 @@ put: Primitive = primitive(
     "index_put",
     "self values axis *indices",
     kernels.put_rows,
-    [lambda g, axis, indices: put.reusing(g, none_of(g.dtype), axis, *indices), _put_values_gradient],
+    [lambda g, axis, indices: put.reusing(g, none_of(g), axis, *indices), _put_values_gradient],
     linear="self+values",
     promotion=Promotion.SAME,
     updates=True,
@@ -110,11 +111,17 @@ put_add: Primitive = primitive(
 )
 
 
+_places = kernels.Kernel(
+    "nonzero", lambda xp, x: [each.astype(xp.int64) for each in xp.nonzero(xp.atleast_1d(x))], True
+)
+
+
 @export("argwhere")
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    places = _places(input._array)
     if as_tuple:
-        return tuple(wrap(np.array(index, np.int64)) for index in np.nonzero(np.atleast_1d(input._array)))
-    return wrap(np.array(np.argwhere(input._array), np.int64, order="C"))
+        return tuple(map(wrap, places))
+    return wrap(kernels.concatenate(1, *[each[:, None][:, : input.ndim] for each in places]))
 
 
 def _plain_slice(item: slice) -> slice:
@@ -131,7 +138,8 @@ def _plain_item(item: Any) -> Any:
     if type(item) is slice:
         return _plain_slice(item)
     if isinstance(item, (list, tuple, range, np.ndarray, bool, np.bool_)):
-        item = tensor(item, dtype=dtypes.int64 if isinstance(item, (list, tuple, range)) and not len(item) else None)
+        is_empty = isinstance(item, (list, tuple, range)) and not len(item)
+        item = tensor(item, dtype=dtypes.int64 if is_empty else None, device=CPU)
     if not isinstance(item, Tensor):
         if not hasattr(item, "__index__"):
             raise IndexError(
@@ -192,10 +200,15 @@ def _split_key(input: Tensor, key: Any) -> tuple[Key, dict[int, Tensor]]:
     return (*basic, ...), advanced
 
 
+def _beside(input: Tensor, index: Tensor) -> Tensor:
+    """As in PyTorch, what is between the brackets may be on the host."""
+    return index.to(input.device) if input._gpu is not None and index._gpu is None else index
+
+
 def _adjacent(input: Tensor, key: Key, advanced: dict[int, Tensor]) -> tuple[Tensor, int, list[Tensor]]:
     """The view that the index tensors apply to, with their axes side by side; and the first of those axes."""
     part = input if all(item is ... or item == ALL for item in key) else sliced(input, key)
-    axes, indices = list(advanced), list(advanced.values())
+    axes, indices = list(advanced), [_beside(input, index) for index in advanced.values()]
     if len(indices) > 1:
         try:
             broadcast_shapes(*[index.shape for index in indices])
@@ -238,7 +251,7 @@ def __getitem__(input: Tensor, key: Any) -> Tensor:
     except IndexError:
         pass  # `_split_key` says what is wrong
     if isinstance(key, Tensor) and key.dtype is dtypes.int64 and key.ndim and input.ndim:
-        return take(input, 0, key)
+        return take(input, 0, _beside(input, key))
     basic, advanced = _split_key(input, key)
     if not advanced:
         return _viewed(input, basic)
@@ -246,12 +259,12 @@ def __getitem__(input: Tensor, key: Any) -> Tensor:
     return take(part, axis, *indices)
 
 
-def _fitted(value: Any, shape: Shape, dtype: dtypes.dtype) -> Tensor:
-    """What is assigned to a region of `shape`. Leading axes of length one do not count."""
+def _fitted(value: Any, shape: Shape, target: Tensor) -> Tensor:
+    """What is assigned to a region of `target` that has `shape`. Leading axes of length one do not count."""
     if isinstance(value, (np.ndarray, list, tuple)):
-        value = tensor(value, dtype=dtype)
+        value = tensor(value, dtype=target.dtype, device=target.device)
     if not isinstance(value, Tensor):
-        return fill_value("assignment", value, dtype)
+        return fill_value("assignment", value, target.dtype)
     if value.ndim > len(shape) and math.prod(value.shape[: value.ndim - len(shape)]) == 1:
         value = value.view(value.shape[value.ndim - len(shape) :])
     if not memory.broadcasts(value.shape, shape):
@@ -266,20 +279,20 @@ def _assign(input: Tensor, key: Any, value: Any, accumulate: bool) -> None:
     basic, advanced = _split_key(input, key)
     if not advanced:
         part = sliced(input, basic)
-        value = _fitted(value, part.shape, input.dtype)
+        value = _fitted(value, part.shape, input)
         part.add_(value) if accumulate else part._copy(value)
         return
     part, axis, indices = _adjacent(input, basic, advanced)
     shape = tuple(part.shape)
     shape = shape[:axis] + broadcast_shapes(*[index.shape for index in indices]) + shape[axis + len(indices) :]
-    (put_add if accumulate else put).in_place(part, _fitted(value, shape, input.dtype).to(input.dtype), axis, *indices)
+    (put_add if accumulate else put).in_place(part, _fitted(value, shape, input).to(input.dtype), axis, *indices)
 
 
 @method()
 def __setitem__(input: Tensor, key: Any, value: Any) -> None:
     is_whole_mask = isinstance(key, Tensor) and key.dtype is dtypes.bool and key.shape == input.shape
     if is_whole_mask and isinstance(value, (int, float)):  # needs no count of the mask, so it works under vmap
-        input.masked_fill_(key, value)
+        input.masked_fill_(_beside(input, key), value)
     else:
         _assign(input, key, value, False)
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 from typing import Any
 
 import numpy as np
 
 from pullback._core import Tensor, dtypes, errors
 from pullback._core.memory import Array
+from pullback._kernels import cuda
+from pullback._kernels.dispatch import gpu_of
 from pullback._ops import devices
-from pullback._ops.creation import finish, from_numpy, tensor
-from pullback._ops.export import function, method
+from pullback._ops.creation import finish, from_cuda_array, from_numpy, tensor
+from pullback._ops.export import attribute, function, method
 from pullback._ops.storage import TypedStorage, UntypedStorage
 
-_DLPACK_CPU = (1, 0)
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
 
 
 @method()
@@ -23,7 +27,7 @@ def __array_wrap__(input: Tensor, array: Array, context: Any = None, return_scal
 
 
 def _adopted(array: Array) -> Tensor:
-    return from_numpy(array) if _can_share(array) else tensor(array)
+    return from_numpy(array) if _can_share(array) else tensor(array, device=devices.CPU)
 
 
 def _can_share(array: Array) -> bool:
@@ -40,27 +44,50 @@ def _require_no_gradient(input: Tensor) -> None:
 @method()
 def __dlpack__(input: Tensor, *, stream: Any = None, **options: Any) -> Any:
     _require_no_gradient(input)
-    return input._export().__dlpack__(stream=None if stream == -1 else stream, **options)
+    with input._gpu or contextlib.nullcontext():
+        return input._export().__dlpack__(stream=None if stream == -1 and input.is_cpu else stream, **options)
 
 
 @method()
 def __dlpack_device__(input: Tensor) -> tuple[int, int]:
-    return _DLPACK_CPU
+    return (_DLPACK_CPU, 0) if input._gpu is None else (_DLPACK_CUDA, input._gpu.index)
+
+
+@attribute()
+def __cuda_array_interface__(input: Tensor) -> dict[str, Any]:
+    """Nothing tells when the other side is done with the address, so the memory counts as shared from here on."""
+    if input._gpu is None:
+        raise AttributeError("Can't get __cuda_array_interface__ on non-CUDA tensor type. Use Tensor.cuda() first.")
+    if input.requires_grad:
+        raise RuntimeError("Can't get __cuda_array_interface__ on Variable that requires grad. Use detach() first.")
+    exported: Any = input._export()
+    input._storage.share_for_good()
+    return exported.__cuda_array_interface__
 
 
 @function()
 def to_dlpack(tensor: Tensor) -> Any:
-    return tensor._export().__dlpack__()
+    return __dlpack__(tensor.detach())
 
 
 class _Capsule:
-    """A bare DLPack capsule, behind the protocol that NumPy reads."""
+    """A bare DLPack capsule, behind the protocol that NumPy and CuPy read."""
 
     def __init__(self, capsule: Any) -> None:
         self.capsule = capsule
+        self.is_versioned = "versioned" in repr(capsule)
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """A DLTensor begins with a pointer and the device. A versioned capsule has 32 bytes before that."""
+        pointer_of = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
+            ("PyCapsule_GetPointer", ctypes.pythonapi)
+        )
+        start = pointer_of(self.capsule, b"dltensor_versioned" if self.is_versioned else b"dltensor")
+        kind, index = (ctypes.c_int32 * 2).from_address(start + 32 * self.is_versioned + 8)
+        return kind, index
 
 
 class _Writable:
@@ -73,19 +100,22 @@ class _Writable:
 
 @function()
 def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    devices.require_cpu(device)
     if isinstance(ext_tensor, Tensor):
         _require_no_gradient(ext_tensor)
-        return ext_tensor.detach().to(copy=bool(copy))
-    if hasattr(ext_tensor, "__dlpack__"):
-        array = np.from_dlpack(ext_tensor)
-    elif 'capsule object "dltensor' in repr(ext_tensor):
-        is_versioned = "versioned" in repr(ext_tensor)
-        array = np.from_dlpack(_Capsule(ext_tensor))
-        array = array if is_versioned else np.asarray(_Writable(array))
-    else:
+        return asarray(ext_tensor.detach(), device=device, copy=copy)
+    is_capsule = 'capsule object "dltensor' in repr(ext_tensor) if type(ext_tensor).__name__ == "PyCapsule" else False
+    if not is_capsule and not hasattr(ext_tensor, "__dlpack__"):
         raise RuntimeError(f"from_dlpack() needs an object with __dlpack__ or an unused capsule, not {ext_tensor!r}")
-    return asarray(array, copy=copy)
+    source = _Capsule(ext_tensor) if is_capsule else ext_tensor
+    kind, index = source.__dlpack_device__() if hasattr(source, "__dlpack_device__") else (_DLPACK_CPU, 0)
+    if kind == _DLPACK_CUDA:
+        with (gpu := cuda.gpu(index)):
+            array = gpu.xp.from_dlpack(source)
+    else:
+        array = np.from_dlpack(source)
+        if is_capsule and not source.is_versioned:
+            array = np.asarray(_Writable(array))
+    return asarray(array, device=devices.of(gpu_of(array)) if device is None else device, copy=copy)
 
 
 @function()
@@ -115,6 +145,8 @@ def _sharing(obj: Any, dtype: Any) -> Tensor | None:
         return from_numpy(obj) if isinstance(obj, np.ndarray) and _can_share(obj) else None
     if isinstance(obj, (TypedStorage, UntypedStorage)):
         return obj._seen_as(dtypes.resolve(dtype, obj.dtype))
+    if hasattr(obj, "__cuda_array_interface__"):
+        return from_cuda_array(obj)
     if hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":
         return from_dlpack(obj)
     return frombuffer(obj, dtype=dtype) if _is_buffer(obj) else None
@@ -125,11 +157,14 @@ def asarray(
     obj: Any, *, dtype: Any = None, device: Any = None, copy: bool | None = None, requires_grad: bool | None = None
 ) -> Tensor:
     """Shares memory and history with `obj` where it can. `copy` demands a copy, or forbids one."""
-    devices.require_cpu(device)
     shared = _sharing(obj, dtype)
-    if copy is False and (shared is None or dtypes.resolve(dtype, shared.dtype) is not shared.dtype):
+    if copy is False and (
+        shared is None
+        or dtypes.resolve(dtype, shared.dtype) is not shared.dtype
+        or devices.resolve_like(device, shared) is not shared._gpu
+    ):
         raise ValueError(f"asarray(): can't alias this {type(obj).__name__} into a tensor without a copy")
-    made = tensor(obj, dtype=dtype) if shared is None else shared.to(dtype=dtype, copy=bool(copy))
+    made = tensor(obj, dtype=dtype, device=device) if shared is None else shared.to(device, dtype, copy=bool(copy))
     if requires_grad is False and made.requires_grad:
         return made._detached("asarray(requires_grad=False)")
     return finish(made, requires_grad=bool(requires_grad))
@@ -137,8 +172,13 @@ def asarray(
 
 @method()
 def pin_memory(input: Tensor, device: Any = None) -> Tensor:
-    """Pinning concerns copies to a GPU, so it changes nothing."""
+    """Changes nothing: every upload passes through a pinned buffer, so the tensor may be written at once."""
     return input
+
+
+@method()
+def record_stream(input: Tensor, stream: Any) -> None:
+    """A GPU has one queue, so its memory is never reused too early."""
 
 
 @method()

@@ -9,6 +9,7 @@ from pullback import _kernels as kernels
 from pullback._core import Primitive, Tensor
 from pullback._core.define import linear_map, primitive
 from pullback._core.memory import Array
+from pullback._kernels.dispatch import gpu_of
 from pullback._ops.arguments import Shape
 from pullback._ops.creation import arange
 
@@ -33,13 +34,13 @@ def _mean_surprise(xp: Any, scores: Array, target: Array) -> Array:
 
 
 def _spread(xp: Any, g: Array, target: Array, shape: Shape) -> Array:
-    result = kernels.full(tuple(shape), 0, g.dtype)
+    result = kernels.full.on(gpu_of(g), tuple(shape), 0, g.dtype)
     result[xp.arange(len(target)), target] = g / -len(target)
     return result
 
 
 def _batched_spread(g: Tensor, target: Tensor, shape: Shape) -> Tensor:
-    return (g / -shape[0]).view(-1, 1, 1).where(target.unsqueeze(-1) == arange(shape[1]), 0.0)
+    return (g / -shape[0]).view(-1, 1, 1).where(target.unsqueeze(-1) == arange(shape[1], device=g.device), 0.0)
 
 
 # -mean(scores[i, target[i]]) for valid targets. It marks no score as cut off, which suits those of a softmax.

@@ -10,6 +10,7 @@ from pullback import _kernels as kernels
 from pullback._core import ZERO, Addend, Primitive, Tensor, links, memory, wrap
 from pullback._core.define import linear_map, primitive
 from pullback._core.memory import Array, Window
+from pullback._kernels.dispatch import gpu_of
 from pullback._ops.arguments import integers, new_shape
 from pullback._ops.batching import padded
 from pullback._ops.comparison import fill_value
@@ -19,7 +20,7 @@ from pullback._ops.storage import flat_block, reinterpreted
 
 
 def _copied(xp: Any, target: Array, source: Array) -> Array:
-    result = kernels.empty(target.shape, target.dtype)
+    result = kernels.empty.on(gpu_of(target), target.shape, target.dtype)
     kernels.assign(result, source)
     return result
 
@@ -35,9 +36,8 @@ def _add(xp: Any, root: Array, value: Array, window: Window) -> Array | None:
     part = window.over(arranged)
     if memory.repeats_elements(window.shape, window.strides):
         offsets = window.offset + sum(grid * step for grid, step in zip(xp.indices(part.shape), window.strides))
-        xp.add.at(
-            memory.strided(arranged, (memory.span(window.root_shape, window.root_strides),), (1,)), offsets, value
-        )
+        flat = memory.strided(arranged, (memory.span(window.root_shape, window.root_strides),), (1,))
+        kernels.add_rows(flat, value, 0, offsets)
     else:
         kernels.add.into(part, part, value)
     return None if arranged is root else arranged
@@ -72,7 +72,7 @@ _window_put: Primitive = primitive(
     "window_put",
     "self value window",
     _put,
-    [lambda g, window: _window_put.reusing(g, none_of(g.dtype), window), lambda g, window: _window(g, window)],
+    [lambda g, window: _window_put.reusing(g, none_of(g), window), lambda g, window: _window(g, window)],
     linear="self+value",
     updates=True,
     node="CopySlices",
@@ -154,8 +154,8 @@ def resize_(input: Tensor, *sizes: Any, size: Any = None) -> Tensor:
     if len(kept) == count:
         input._reshape_as(input._over(kept.reshape(shape), ()))  # a view stays a view of its base
     else:
-        grown = kernels.full(shape, 0, kept.dtype)
-        grown.reshape(-1)[: len(kept)] = kept
+        grown = kernels.full.on(input._gpu, shape, 0, kept.dtype)
+        kernels.assign(grown.reshape(-1)[: len(kept)], kept)
         input.data = wrap(grown)
     return input
 

@@ -56,5 +56,5 @@ def __repr__(input: Tensor, *, tensor_contents: str | None = None) -> str:
 @method()
 def __format__(input: Tensor, format_spec: Any) -> str:
     if input.ndim == 0 and not input._levels and (format_spec or type(input) is Tensor):
-        return format(input._array.item(), format_spec)
+        return format(input._host.item(), format_spec)
     return object.__format__(input, format_spec)

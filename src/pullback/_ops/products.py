@@ -13,6 +13,7 @@ from pullback._core.native import Promotion
 from pullback._ops.arguments import Number, Shape
 from pullback._ops.batching import is_shared, padded
 from pullback._ops.creation import tensor
+from pullback._ops.devices import CPU
 from pullback._ops.export import blame_argument, export, method
 from pullback._ops.views import reshaped
 
@@ -127,7 +128,13 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _as_matrix_operand(value: Any) -> Tensor | None:
-    return value if isinstance(value, Tensor) else tensor(value) if hasattr(value, "__array_interface__") else None
+    return (
+        value
+        if isinstance(value, Tensor)
+        else tensor(value, device=CPU)
+        if hasattr(value, "__array_interface__")
+        else None
+    )
 
 
 @method()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,40 +12,57 @@ from pullback import _kernels as kernels
 from pullback._core import Primitive, Saved, Tensor, dtypes, links, wrap
 from pullback._core.modes import modes
 from pullback._core.native import Operand, Reach
+from pullback._kernels.transfer import moved
 from pullback._ops.export import constant
+
+if TYPE_CHECKING:
+    from pullback._kernels.cuda.device import Gpu
 
 NOWHERE = Reach()
 NOWHERE.mask = wrap(np.array(False))
 
 
-def nothing(shape: Sequence[int], dtype: dtypes.dtype) -> Tensor:
+def nothing(shape: Sequence[int], dtype: dtypes.dtype, gpu: Gpu | None) -> Tensor:
     """Zeros that stay zero whatever multiplies them: the gradient of what selection cut off."""
-    zeros = wrap(kernels.full(tuple(shape), 0, dtype.numpy))
+    zeros = wrap(kernels.full.on(gpu, tuple(shape), 0, dtype.numpy))
     zeros._reach = NOWHERE
     return zeros
 
 
 @functools.cache
-def none_of(dtype: dtypes.dtype) -> Tensor:
-    """A shared 0-d `nothing`, for use as an operand."""
-    return nothing((), dtype)
+def _shared_nothing(dtype: dtypes.dtype, gpu: Gpu | None) -> Tensor:
+    return nothing((), dtype, gpu)
 
 
-def _filled(shape: Sequence[int], value: float) -> Tensor:
-    return wrap(np.array(value, np.float32)).expand(shape).contiguous()
+def none_of(g: Tensor) -> Tensor:
+    """A shared 0-d `nothing`, for use as an operand beside `g`."""
+    return _shared_nothing(g.dtype, g._gpu)
+
+
+def _filled(shape: Sequence[int], value: float, gpu: Gpu | None) -> Tensor:
+    return wrap(kernels.full.on(gpu, tuple(shape), value, np.dtype(np.float32)))
+
+
+def _within(values: Tensor, mask: Tensor) -> Tensor:
+    """Zero outside `mask`, which was worked out on another device if the gradient has moved since."""
+    return values.where(mask.to(values.device), 0.0)
 
 
 def _marker(operand: Operand) -> Tensor:
     """NaN where reached and zero elsewhere. NaN spreads through any linear map, and cannot cancel."""
-    marker = _filled(operand.shape, np.nan)
-    return marker if operand.reach is None else marker.where(operand.reach.mask, 0.0)
+    marker = _filled(operand.shape, np.nan, operand.gpu)
+    return marker if operand.reach is None else _within(marker, mask_of(operand.reach))
 
 
 def _work_out(reach: Reach) -> Tensor:
     op, operands = reach.primitive, reach.operands
     assert op is not None and operands is not None
     plain = [
-        _filled(value.shape, 1) if type(value) is Operand else value.unpack() if type(value) is Saved else value
+        _filled(value.shape, 1, value.gpu)
+        if type(value) is Operand
+        else value.unpack()
+        if type(value) is Saved
+        else value
         for value in operands
     ]
     mask = None
@@ -88,8 +105,8 @@ def _reached_product(op: Primitive, args: tuple[Any, ...], result: Tensor) -> Te
     """A bilinear op without the terms in which an unreached zero meets an infinity or a NaN."""
     factors, rest = [constant(factor) for factor in args[:2]], args[2:]
     finite = [factor.isfinite() for factor in factors]
-    ones = [_filled(factor.shape, 1) for factor in factors]
-    reached = [one if arg._reach is None else one.where(mask_of(arg._reach), 0.0) for one, arg in zip(ones, args)]
+    ones = [_filled(factor.shape, 1, factor._gpu) for factor in factors]
+    reached = [one if arg._reach is None else _within(one, mask_of(arg._reach)) for one, arg in zip(ones, args)]
     broken = [counted.where(~fine, 0.0) for counted, fine in zip(reached, finite)]
     spoiled = op(broken[0], reached[1], *rest) + op(reached[0], broken[1], *rest) > 0
     return result.where(spoiled, op(*[factor.where(fine, 0.0) for factor, fine in zip(factors, finite)], *rest))
@@ -109,7 +126,7 @@ def repair(op: Primitive, args: tuple[Any, ...], result: Any) -> Any:
         for output, value in zip(outputs, values):
             if output is not None and (reach := output._reach) is not None:
                 old = constant(output)
-                output = old.where(~old.isnan(), constant(value).where(mask_of(reach), 0.0))
+                output = old.where(~old.isnan(), _within(constant(value), mask_of(reach)))
                 output._reach = reach
             repaired.append(output)
     return tuple(repaired) if isinstance(result, tuple) else repaired[0]
@@ -117,7 +134,8 @@ def repair(op: Primitive, args: tuple[Any, ...], result: Any) -> Any:
 
 def one_hot_seeds(output: Tensor, start: int, stop: int) -> Tensor:
     """Stacked gradients that select the elements of `output` from `start` to `stop`, one each."""
-    chosen = wrap(np.eye(stop - start, output.numel(), start, bool)).view(stop - start, *output.shape)
+    chosen = wrap(moved(np.eye(stop - start, output.numel(), start, bool), output._gpu))
+    chosen = chosen.view(stop - start, *output.shape)
     seeds = chosen.to(output.dtype)
     seeds._reach = reach = Reach()
     reach.mask = chosen

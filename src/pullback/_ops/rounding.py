@@ -7,6 +7,7 @@ from typing import Any
 
 from pullback._core import Tensor
 from pullback._core.define import flat, pointwise
+from pullback._kernels import checks
 from pullback._ops.export import binary, export, operator, unary
 
 
@@ -29,8 +30,8 @@ def _dividing(kernel: Callable[..., Any]) -> Callable[..., Any]:
     def checked(xp: Any, a: Any, b: Any) -> Any:
         if b.dtype.kind == "b":
             raise TypeError("bool tensors cannot be divided")
-        if b.dtype.kind in "iu" and a.size and not b.all():
-            raise ValueError("ZeroDivisionError")
+        if b.dtype.kind in "iu" and a.size:
+            checks.require(b.all(), lambda _: RuntimeError("ZeroDivisionError: an integer tensor is divided by zero"))
         return kernel(xp, a, b)
 
     return checked

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from pullback import _kernels as kernels
 from pullback._core import Tensor, dtypes, wrap
+from pullback._core.memory import Array
+from pullback._kernels import checks
 from pullback._ops.arguments import Number, axis_of
 from pullback._ops.comparison import fill_value
 from pullback._ops.export import export, method
@@ -15,8 +17,18 @@ from pullback._ops.indexing import batched_like, put, put_add, take
 from pullback._ops.views import broadcast_tensors
 
 
-def all_below(index: Tensor, length: int) -> bool:
-    """Whether every element of an int64 tensor is in [0, length)."""
+def _range_check(xp: Any, index: Array, length: int, explain: checks.Explain) -> None:
+    low, high = index.min(), index.max()
+    checks.require((low >= 0) & (high < length), explain, xp.where(low < 0, low, high))
+
+
+_check_range = kernels.Kernel("check_range", _range_check)
+
+
+def known_below(index: Tensor, length: int) -> bool:
+    """Whether every element of an int64 tensor is in [0, length). On a GPU it is not known, short of a wait."""
+    if index._gpu is not None:
+        return not index._physical.size
     unsigned = index._physical.view(np.uint64)
     if unsigned.size > 1024:
         return bool(unsigned.max() < length)
@@ -29,10 +41,9 @@ def checked_index(name: str, index: Tensor, length: int, error: type[Exception] 
         if index.dtype is not dtypes.int32 and index.numel():
             raise RuntimeError(f"{name}(): Expected dtype int32 or int64 for index, but got {index.dtype}")
         index = index.to(dtypes.int64)
-    if not all_below(index, length):
-        values = index._physical
-        bad = values[(values < 0) | (values >= length)].flat[0]
-        raise error(f"{name}(): index {bad} is out of bounds for a dimension with size {length}")
+    if not known_below(index, length):
+        complaint = f"{name}(): index {{}} is out of bounds for a dimension with size {length}"
+        _check_range(index._physical, length, lambda bad: error(complaint.format(bad)))
     return index
 
 
@@ -40,15 +51,19 @@ def with_axis(tensor: Tensor) -> Tensor:
     return tensor if tensor.ndim else tensor.view(1)
 
 
-def own_places(shape: Sequence[int]) -> list[Tensor]:
-    """For each axis of `shape`, the places along it, as index tensors that broadcast to `shape`."""
-    last = len(shape) - 1
-    return [wrap(np.arange(n).reshape((n,) + (1,) * (last - axis))) for axis, n in enumerate(shape)]
+_count = kernels.Kernel("count", lambda xp, length: xp.arange(length, dtype=xp.int64))
+
+
+def own_places(index: Tensor) -> list[Tensor]:
+    """For each axis of `index`, the places along it, as index tensors that broadcast to its shape."""
+    last, gpu = index.ndim - 1, index._gpu
+    counts = [np.arange(n) if gpu is None else _count.on(gpu, n) for n in index.shape]
+    return [wrap(count.reshape((len(count),) + (1,) * (last - axis))) for axis, count in enumerate(counts)]
 
 
 def picked(input: Tensor, axis: int, index: Tensor) -> Tensor:
     """The element at `index` of each line along `axis`. `index` is valid, and may lack that axis."""
-    places = own_places(index.shape)
+    places = own_places(index)
     places[axis : axis + (index.ndim == input.ndim)] = [index]
     return take(input, 0, *places)
 
@@ -70,7 +85,7 @@ def coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> list[Tenso
         if not 0 < index.shape[last] == input.shape[last]:
             break
         index = index[..., 0]
-    places = own_places(index.shape)
+    places = own_places(index)
     places[axis] = checked_index(name, index, input.shape[axis])
     return places
 

@@ -50,7 +50,7 @@ def _new_file(size: int) -> int:
 
 
 def segment_of(input: Tensor) -> Segment | None:
-    return _segments.get(input._storage.array.ctypes.data)
+    return _segments.get(input._storage.array.ctypes.data) if input.is_cpu else None
 
 
 def _tensors_on_storage_of(input: Tensor) -> list[Tensor]:

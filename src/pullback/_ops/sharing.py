@@ -11,6 +11,8 @@ def share_memory_(input: Tensor) -> Tensor:
     """Move the storage to memory that child processes, and those sent this tensor, see too."""
     from pullback._ops import shared_memory
 
+    if input.is_cuda:
+        raise RuntimeError("share_memory_(): pullback cannot share a GPU's memory between processes")
     shared_memory.share(input)
     return input
 

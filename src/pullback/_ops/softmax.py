@@ -83,7 +83,7 @@ def weights_at_extremes(x: Tensor, axes: Shape) -> Tensor:
 
 
 def _logsumexp_kernel(xp: Any, x: Any, axes: Shape, keepdim: bool) -> Any:
-    peak = xp.max(x, axes, keepdims=True, initial=-xp.inf)
+    peak = kernels.amax(x, axes, True) if x.size else kernels.sum(x, axes, True)
     peak = xp.where(xp.isinf(peak), 0, peak)
     result = xp.log(kernels.sum(kernels.exp(kernels.sub(x, peak)), axes, True)) + peak
     return result if keepdim else result.squeeze(axes)

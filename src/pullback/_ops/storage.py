@@ -39,8 +39,6 @@ def same_place_in(block: Array, input: Tensor) -> Array:
 
 class _Storage:
     dtype: dtypes.dtype
-    device = devices.CPU
-    is_cuda = False
 
     def __init__(self, data: int | Sequence[Any] = 0, *, device: Any = None) -> None:
         make: Any = zeros if isinstance(data, int) else tensor
@@ -51,6 +49,14 @@ class _Storage:
         made = cls.__new__(cls)
         made._flat, made.dtype = flat, flat.dtype
         return made
+
+    @property
+    def device(self) -> devices.device:
+        return self._flat.device
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._flat.is_cuda
 
     def _seen_as(self, dtype: dtypes.dtype) -> Tensor:
         return self._flat._over(reinterpreted(self._flat._array, dtype.numpy), ())
@@ -106,7 +112,14 @@ class _Storage:
         return self._on(self._flat.clone())
 
     def cpu(self) -> Self:
-        return self
+        return self.to(device=devices.CPU)
+
+    def cuda(self, device: Any = None, non_blocking: bool = False) -> Self:
+        return self.to(device=self._flat[:0].cuda(device).device)
+
+    def to(self, *, device: Any, non_blocking: bool = False) -> Self:
+        flat = self._flat.to(device)
+        return self if flat is self._flat else self._on(flat)
 
     def untyped(self) -> UntypedStorage:
         return UntypedStorage._on(self._seen_as(dtypes.uint8))
@@ -128,7 +141,8 @@ class _Storage:
 
     def __repr__(self) -> str:
         lines = "".join(f" {value}\n" for value in self)
-        return f"{lines}[torch.storage.{type(self).__name__}(dtype={self.dtype}, device=cpu) of size {len(self)}]"
+        kind = f"{type(self).__name__}(dtype={self.dtype}, device={self.device})"
+        return f"{lines}[torch.storage.{kind} of size {len(self)}]"
 
 
 class UntypedStorage(_Storage):
@@ -140,7 +154,7 @@ class UntypedStorage(_Storage):
         """Map a file's first `nbytes`. With `shared`, writes reach the file, which is made or extended to fit."""
         (nbytes,) = new_shape((nbytes,))
         if not nbytes:
-            return cls()
+            return cls(device=devices.CPU)
         try:
             mode: Any = ("r+" if os.path.exists(filename) else "w+") if shared else "c"
             return cls._on(import_array(np.memmap(filename, np.uint8, mode, shape=nbytes)))
@@ -181,11 +195,13 @@ def is_storage(obj: object) -> bool:
 def set_(input: Tensor, source: Any = None, storage_offset: int = 0, size: Any = None, stride: Any = None) -> Tensor:
     """Show other memory: that of a tensor, in its layout unless `size` gives another, or that of a storage."""
     if source is None:
-        source = zeros(0, dtype=input.dtype)
+        source = zeros(0, dtype=input.dtype, device=input.device)
     if not isinstance(source, (Tensor, _Storage)):
         raise TypeError(f"set_(): source must be a Tensor or a storage, not {type(source).__name__}")
     if not isinstance(source, UntypedStorage) and source.dtype is not input.dtype:
         raise RuntimeError(f"set_(): could not set a tensor of {input.dtype} to a source of {source.dtype}")
+    if source.device != input.device:
+        raise RuntimeError(f"set_(): could not set a tensor on {input.device} to a source on {source.device}")
     if is_recorded(input) or (isinstance(source, Tensor) and (is_recorded(source) or source._tangents)):
         raise RuntimeError(
             "set_() has no derivative. Use copy_(), or call it under no_grad()." + errors.here("it is called")

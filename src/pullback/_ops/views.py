@@ -8,15 +8,11 @@ from typing import Any
 
 from pullback._core import Primitive, Size, Tensor, dtypes
 from pullback._core.define import view as define_view
-from pullback._core.native import expand_array
+from pullback._core.native import expand_array, reshape_array
 from pullback._ops import arguments
 from pullback._ops.arguments import Dims, Shape, axis_of, integers, ordered_axes, shifted
 from pullback._ops.batching import padded
 from pullback._ops.export import attribute, export, function, method
-
-
-def _reshaped(xp: Any, x: Any, shape: Shape) -> Any:
-    return x.reshape(shape) if x.flags.c_contiguous else x.reshape(shape, copy=False)
 
 
 def _cannot_view(input: Tensor, shape: Shape) -> str:
@@ -29,7 +25,7 @@ def _cannot_view(input: Tensor, shape: Shape) -> str:
 _view: Primitive = define_view(
     "view",
     "self shape",
-    _reshaped,
+    lambda xp, x, shape: reshape_array(x, shape),
     lambda g, self_shape: reshaped(g, self_shape),
     batch=lambda x, shape: _view(x, (x.shape[0], *shape)),
     any_layout=lambda x, shape: reshaped(x, shape),
@@ -76,7 +72,7 @@ def reshaped(input: Tensor, shape: Sequence[int]) -> Tensor:
     array = input._physical
     if not array.flags.c_contiguous:
         try:
-            array.reshape((*array.shape[: len(input._levels)], *shape), copy=False)
+            reshape_array(array, (*array.shape[: len(input._levels)], *shape))
         except ValueError:
             input = input.contiguous()
     return _view(input, shape)

@@ -1,4 +1,4 @@
-"""Mixed precision, switched off. Asked for on an absent device it warns, as in PyTorch; on the CPU it is refused."""
+"""Mixed precision, switched off. Asked for on the CPU it is refused; on another device it warns."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def _switch_off(what: str, device_type: str) -> None:
         raise NotImplementedError(
             f"pullback has no {what} on the CPU, and leaving it out would change the results. Pass enabled=False."
         )
-    _warn(f"{what} is disabled, since {_absent.no_device(device_type)}")
+    _warn(f"{what} is disabled: pullback has no mixed precision, so ops on '{device_type}' keep their dtypes")
 
 
 def _warn(message: str) -> None:

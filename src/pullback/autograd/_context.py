@@ -32,7 +32,7 @@ class Call:
         self.non_differentiable: tuple[Tensor, ...] = ()
         self.materialize = True
         self.input_shapes: list[tuple[int, ...] | None] = []
-        self.output_kinds: list[Any] = []  # (shape, dtype), or None for what is not a tensor
+        self.output_kinds: list[Any] = []  # (shape, dtype, GPU), or None for what is not a tensor
         self.escaped_in_forward = 0
 
 
@@ -172,7 +172,10 @@ class BackwardCFunction(FunctionCtx, Node):
     def _guard(self, name: str, value: Any, operands: Sequence[Any]) -> None:
         """Rule 1 for an attribute that is a container of tensors, or an array on an operand's memory."""
         if isinstance(value, np.ndarray):
-            if any(isinstance(each, Tensor) and np.may_share_memory(value, each._physical) for each in operands):
+            if any(
+                isinstance(each, Tensor) and each.is_cpu and np.may_share_memory(value, each._physical)
+                for each in operands
+            ):
                 vars(self)[name] = value.copy()
         elif type(value) in (list, tuple, dict):
             found: list[Tensor] = []
@@ -255,7 +258,17 @@ class BackwardCFunction(FunctionCtx, Node):
                     f"Function {name} returned an invalid gradient at index {position} - got {list(result.shape)} "
                     f"but expected shape compatible with {list(shape)}.{errors.origin(self)}"
                 )
+            if need and result is not None and (result.ndim or result._gpu is not None):
+                self._require_device(position, result)
         return [result if need else None for result, need in zip(results, needs)]
+
+    def _require_device(self, position: int, gradient: Tensor) -> None:
+        node, index = self._edges[position]
+        if node is not None and (wanted := node._outputs[index]) is not None and gradient._gpu is not wanted[2]:
+            raise RuntimeError(
+                f"Function {type(self).__name__} returned an invalid gradient at index {position} - expected device "
+                f"{errors.device_name(wanted[2])} but got {gradient.device}.{errors.origin(self)}"
+            )
 
     def _watched(self, derive: Callable[[], list[Any]], needs_tangents: bool) -> list[Any]:
         """Run the user's derivative. If it may be differentiated, mark what it computed outside the graph (rule 4)."""

@@ -152,7 +152,7 @@ def _trace(ctx: Any, args: tuple[Any, ...], edges: list[Any], raw: tuple[Any, ..
                 + errors.here("it is applied")
             )
     call.input_shapes = [arg.shape if isinstance(arg, Tensor) else None for arg in args]
-    call.output_kinds = [(value.shape, value.dtype) if isinstance(value, Tensor) else None for value in raw]
+    call.output_kinds = [(each.shape, each.dtype, each._gpu) if isinstance(each, Tensor) else None for each in raw]
     if any(edges):
         ctx._connect(edges, len(raw), user_site())
         ctx._takes_zeros = True

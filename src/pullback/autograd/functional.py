@@ -72,12 +72,15 @@ def _pull(
             "strict mode."
         )
     batch = seeds[0].shape[:1] if batched else ()
-    return tuple(zeros(batch + x.shape, dtype=x.dtype) if each is None else each for each, x in zip(found, inputs))
+    return tuple(
+        zeros(batch + x.shape, dtype=x.dtype, device=x.device) if each is None else each
+        for each, x in zip(found, inputs)
+    )
 
 
 def _push(outputs: Tensors, inputs: Tensors, tangents: Tensors, create_graph: bool, strict: bool) -> Tensors:
     """The vjp is linear in its seeds, so its own vjp is the jvp. This needs no `jvp` from a custom Function."""
-    probes = tuple(with_new_history(zeros(each.shape, dtype=each.dtype)) for each in outputs)
+    probes = tuple(with_new_history(zeros(each.shape, dtype=each.dtype, device=each.device)) for each in outputs)
     return _pull(_pull(outputs, inputs, probes, True, strict), probes, tangents, create_graph, strict)
 
 
@@ -131,7 +134,7 @@ def _rows(output: Tensor, variables: Tensors, create_graph: bool, strict: bool, 
     """The Jacobian of one output with respect to each variable."""
     count = output.numel()
     if not count or not output.is_floating_point():
-        return [zeros(output.shape + x.shape, dtype=x.dtype) for x in variables]
+        return [zeros(output.shape + x.shape, dtype=x.dtype, device=x.device) for x in variables]
     if vectorize:
         blocks = _pull((output,), variables, (one_hot_seeds(output, 0, count),), create_graph, strict, batched=True)
     else:

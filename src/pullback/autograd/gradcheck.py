@@ -35,11 +35,11 @@ def _floating(returned: Any) -> list[Tensor]:
 
 
 def _flat(tensor: Tensor) -> Array:
-    return tensor._array.astype(np.float64).ravel()
+    return tensor._host.astype(np.float64).ravel()
 
 
 def _tensor_like(values: Array, model: Tensor) -> Tensor:
-    return wrap(values.reshape(model.shape).astype(model.dtype.numpy))
+    return wrap(values.reshape(model.shape).astype(model.dtype.numpy)).to(model.device)
 
 
 class _Check:
@@ -200,7 +200,7 @@ def gradgradcheck(
         return [each for each in values if isinstance(each, Tensor) and each.requires_grad]
 
     def random_like(output: Tensor) -> Tensor:
-        pairs = wrap(rng.uniform(-1, 1, (*output.shape, 2)).astype(output.dtype.numpy))
+        pairs = wrap(rng.uniform(-1, 1, (*output.shape, 2)).astype(output.dtype.numpy)).to(output.device)
         return (pairs[..., 0] if gen_non_contig_grad_outputs else pairs[..., 0].contiguous()).requires_grad_()
 
     def gradient(*given: Any) -> list[Tensor]:

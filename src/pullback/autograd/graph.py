@@ -11,6 +11,7 @@ from typing import Any
 from pullback._core import Node, Tensor, errors, thread_state
 from pullback._core.hooks import RemovableHandle
 from pullback._core.modes import allow_stale_weights, modes
+from pullback._ops.export import constant
 from pullback._ops.gradients import GradientEdge
 
 __all__ = [
@@ -54,10 +55,10 @@ class saved_tensors_hooks(modes):
 
 
 class save_on_cpu(modes):
-    """Saved tensors are on the CPU already, so this only suspends any enclosing hooks."""
+    """Keep what backward needs in the host's memory, and not in a GPU's. Backward moves it back."""
 
     def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
-        super().__init__(saved_hooks=None)
+        super().__init__(saved_hooks=(lambda tensor: constant(tensor).cpu(), lambda kept: kept))
 
 
 @contextlib.contextmanager

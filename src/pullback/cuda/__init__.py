@@ -1,48 +1,53 @@
-"""What scripts ask of CUDA on a machine without it."""
+"""CUDA, through CuPy. Without a GPU, what only counts, seeds or waits does nothing. See docs/cuda.md."""
 
 from pullback import _absent
 from pullback._kernels import OutOfMemoryError
-from pullback.cuda import amp, nvtx
-
-_REASON = _absent.no_device("cuda")
-
-is_available = is_initialized = is_bf16_supported = is_tf32_supported = is_current_stream_capturing = _absent.never
-device_count = memory_allocated = max_memory_allocated = memory_reserved = max_memory_reserved = _absent.none_counted
-manual_seed = manual_seed_all = seed = seed_all = set_rng_state_all = _absent.no_effect
-empty_cache = synchronize = reset_peak_memory_stats = reset_max_memory_allocated = _absent.no_effect
-ipc_collect = reset_accumulated_memory_stats = reset_max_memory_cached = _absent.no_effect
-memory_cached = max_memory_cached = _absent.none_counted
-init = current_device = current_stream = default_stream = mem_get_info = _absent.refusal(_REASON)
-get_device_name = get_device_capability = get_device_properties = _absent.refusal(_REASON)
-get_rng_state = set_rng_state = _absent.refusal(_REASON)
-Stream, StreamContext, Event, CUDAGraph, graph = (
-    _absent.refusing_class(name, _REASON) for name in ("Stream", "StreamContext", "Event", "CUDAGraph", "graph")
+from pullback._kernels.cuda import device_count
+from pullback._ops.construction import CUDA_TYPES
+from pullback.cuda import amp, memory, nvtx, random, streams
+from pullback.cuda._devices import (
+    current_device,
+    device,
+    device_of,
+    get_arch_list,
+    get_device_capability,
+    get_device_name,
+    get_device_properties,
+    init,
+    is_available,
+    is_bf16_supported,
+    is_initialized,
+    set_device,
+    synchronize,
 )
-FloatTensor, DoubleTensor, HalfTensor, LongTensor, IntTensor, ByteTensor, BoolTensor = (
-    type(f"{prefix}Tensor", (_absent.refusing_class("tensortype", _REASON),), {"is_cuda": True})
-    for prefix in ("Float", "Double", "Half", "Long", "Int", "Byte", "Bool")
+from pullback.cuda.memory import (
+    empty_cache,
+    max_memory_allocated,
+    max_memory_reserved,
+    mem_get_info,
+    memory_allocated,
+    memory_reserved,
+    memory_stats,
+    memory_summary,
+    reset_peak_memory_stats,
+    set_per_process_memory_fraction,
 )
-stream = _absent.no_effect_within
+from pullback.cuda.random import (
+    get_rng_state,
+    get_rng_state_all,
+    initial_seed,
+    manual_seed,
+    manual_seed_all,
+    seed,
+    seed_all,
+    set_rng_state,
+    set_rng_state_all,
+)
+from pullback.cuda.streams import Event, Stream, StreamContext, current_stream, default_stream, set_stream, stream
 
-
-def memory_stats(device: object = None) -> dict[str, int]:
-    return {}
-
-
-def get_arch_list() -> list[str]:
-    return []
-
-
-def get_rng_state_all() -> list[object]:
-    return []
-
-
-def set_device(device: object) -> None:
-    """None and negative indices select no device, as in PyTorch."""
-    if device is not None and not (isinstance(device, int) and device < 0):
-        raise RuntimeError(_REASON)
-
-
-def device(device: object) -> object:
-    set_device(device)
-    return _absent.no_effect_within()
+globals().update(CUDA_TYPES)
+memory_cached, max_memory_cached = memory_reserved, max_memory_reserved
+reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
+is_tf32_supported = is_current_stream_capturing = _absent.never
+ipc_collect = reset_accumulated_memory_stats = _absent.no_effect
+CUDAGraph, graph = (_absent.refusing_class(name, "pullback has no CUDA graphs") for name in ("CUDAGraph", "graph"))

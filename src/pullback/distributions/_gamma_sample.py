@@ -76,4 +76,4 @@ def log_gamma_sample(concentration: Tensor, shape: Sequence[int]) -> Tensor:
     def sample(source: Any, size: tuple[int, ...]) -> Any:  # Gamma(a) is Gamma(a + 1) * Uniform ** (1 / a)
         return np.log(source.standard_gamma(a + 1, size)) - source.standard_exponential(size) / a
 
-    return at_fixed_quantile(concentration, draw(shape, None, sample))
+    return at_fixed_quantile(concentration, draw(shape, None, sample, concentration._gpu))

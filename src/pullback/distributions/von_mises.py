@@ -41,7 +41,12 @@ class VonMises(Distribution):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         loc, concentration = self.loc.double()._array, self.concentration.double()._array
-        drawn = draw(self._extended_shape(sample_shape), None, lambda source, n: source.vonmises(loc, concentration, n))
+        drawn = draw(
+            self._extended_shape(sample_shape),
+            None,
+            lambda source, n: source.vonmises(loc, concentration, n),
+            self.loc._gpu,
+        )
         return drawn.to(self.loc.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -28,7 +28,10 @@ def jvp(func: Function, primals: PyTree, tangents: PyTree, *, strict: bool = Fal
         aux = tree_map_only(Tensor, lambda each: forward_mode.split(each, level)[0], aux)
     if strict and any(tangent is None for tangent in pushed):
         raise RuntimeError("jvp: an output is independent of the inputs. This is not allowed with strict=True.")
-    filled = [zeros(out.shape, dtype=out.dtype) if each is None else each for out, each in zip(values, pushed)]
+    filled = [
+        zeros(out.shape, dtype=out.dtype, device=out.device) if each is None else each
+        for out, each in zip(values, pushed)
+    ]
     return out_spec.unflatten(values), out_spec.unflatten(filled), *[aux] * has_aux
 
 
@@ -41,8 +44,8 @@ def jacfwd(func: Function, argnums: Argnums = 0, has_aux: bool = False, *, rando
         leaves, spec = tensors_of("jacfwd", "inputs", tree)
         sizes = [leaf.numel() for leaf in leaves]
         total = sum(sizes)
-        columns = eye(total).split(sizes, 1)
-        basis = [part.reshape(total, *leaf.shape).to(leaf.dtype) for part, leaf in zip(columns, leaves)]
+        columns = eye(total, device=leaves[0].device).split(sizes, 1)
+        basis = [part.reshape(total, *leaf.shape).to(leaf) for part, leaf in zip(columns, leaves)]
 
         def push(directions: list[Tensor]) -> Any:
             return jvp(partial, (tree,), (spec.unflatten(directions),), has_aux=has_aux)[1:]

@@ -65,7 +65,10 @@ class _Linearization:
         create = create and (self.is_nested or any(seed.requires_grad for _, seed in live))
         roots, vectors = [out for out, _ in live], [seed for _, seed in live]
         found = gradients.grad(roots, self.targets, vectors, retain or create, create, allow_unused=True)
-        return [zeros(x.shape, dtype=x.dtype) if each is None else each for each, x in zip(found, self.inputs)]
+        return [
+            zeros(x.shape, dtype=x.dtype, device=x.device) if each is None else each
+            for each, x in zip(found, self.inputs)
+        ]
 
 
 def vjp(func: Function, *primals: PyTree, has_aux: bool = False) -> Any:
@@ -90,7 +93,7 @@ def grad_and_value(func: Function, argnums: Argnums = 0, has_aux: bool = False) 
             raise RuntimeError(
                 f"grad: Expected the function to return a scalar Tensor, got {found}. Use vjp or jacrev."
             )
-        gradient = call.pull([zeros((), dtype=call.value.dtype) + 1], retain=False)
+        gradient = call.pull([zeros((), dtype=call.value.dtype, device=call.value.device) + 1], retain=False)
         return call.spec.unflatten(gradient), (call.value, call.aux) if has_aux else call.value
 
     return both
@@ -120,7 +123,7 @@ def _rows(call: _Linearization, position: int, chunk_size: int | None) -> list[T
             found = call.pull(seeds)
         chunks.append([batching.show_batch(each, level, stop - start) for each in found])
     if not chunks:
-        return [zeros(output.shape + x.shape, dtype=x.dtype) for x in call.inputs]
+        return [zeros(output.shape + x.shape, dtype=x.dtype, device=x.device) for x in call.inputs]
     return [cat(parts).reshape(output.shape + x.shape) for parts, x in zip(zip(*chunks), call.inputs)]
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from pullback._core import Tensor
 from pullback._ops import batching
 from pullback._ops.arguments import axis_of
+from pullback._ops.generators import default_states
 from pullback._ops.joining import cat
-from pullback._ops.random import default_generator
 from pullback.func._arguments import Function
 from pullback.utils._pytree import PyTree, TreeSpec, tree_flatten
 
@@ -90,11 +90,11 @@ def vmap(
             return func(*spec.unflatten(values), **kwargs)
 
         step = min(chunk_size or size, size) or 1
-        state = default_generator.get_state() if randomness == "same" and step < size else None
+        states = default_states() if randomness == "same" and step < size else {}
         chunks = []
         for start in range(0, size or 1, step):
-            if state is not None:
-                default_generator.set_state(state)
+            for generator, state in states.items():
+                generator.set_state(state)
             part = [x if dim is None or step >= size else x[start : start + step] for x, dim in zip(leaves, dims)]
             outputs, places, out_spec = _map_once(call, part, dims, min(step, size - start), out_dims, randomness)
             chunks.append(outputs)

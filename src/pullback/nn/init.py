@@ -69,7 +69,7 @@ def trunc_normal_(
     def sample(source: Any, shape: tuple[int, ...]) -> Any:
         return _truncated_normal(source, math.prod(shape), (a - mean) / std, (b - mean) / std).reshape(shape)
 
-    return tensor.copy_((random.draw(tensor.shape, generator, sample) * std + mean).clamp(a, b))
+    return tensor.copy_((random.draw(tensor.shape, generator, sample, tensor._gpu) * std + mean).clamp(a, b))
 
 
 @no_grad()
@@ -89,7 +89,7 @@ def zeros_(tensor: Tensor) -> Tensor:
 def eye_(tensor: Tensor) -> Tensor:
     if tensor.ndim != 2:
         raise ValueError("Only tensors with 2 dimensions are supported")
-    return tensor.copy_(creation.eye(*tensor.shape))
+    return tensor.copy_(creation.eye(*tensor.shape, device=tensor.device))
 
 
 @no_grad()
@@ -101,7 +101,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
         raise ValueError("dim 0 must be divisible by groups")
     outputs, inputs, *kernel = tensor.shape
     centre = tensor.zero_()[(..., *[length // 2 for length in kernel])]
-    centre.copy_(creation.eye(outputs // groups, inputs).repeat(groups, 1))
+    centre.copy_(creation.eye(outputs // groups, inputs, device=tensor.device).repeat(groups, 1))
     return tensor
 
 
@@ -153,8 +153,10 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     if tensor.ndim < 2:
         raise ValueError("Only tensors with 2 or more dimensions are supported")
     rows, columns = len(tensor), math.prod(tensor.shape[1:])
-    noise = random.randn(max(rows, columns), min(rows, columns), generator=generator, dtype=dtypes.float64)
-    q, r = np.linalg.qr(noise._array)
+    noise = random.randn(
+        max(rows, columns), min(rows, columns), generator=generator, dtype=dtypes.float64, device=tensor.device
+    )
+    q, r = np.linalg.qr(noise._host)
     q = q * np.copysign(gain, gain * np.diagonal(r))  # without the signs, Q is not uniformly distributed
     return tensor.copy_(wrap(np.ascontiguousarray(q.T if rows < columns else q)).view(tensor.shape))
 

@@ -57,7 +57,7 @@ class UninitializedTensorMixin:
     cls_to_become: type[Tensor]
 
     def materialize(self: Any, shape: Any, device: Any = None, dtype: Any = None) -> None:
-        self.data = empty(shape, device=device, dtype=dtype or self.dtype)
+        self.data = empty(shape, device=self.device if device is None else device, dtype=dtype or self.dtype)
         self.__class__ = self.cls_to_become
 
     @property

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pullback import zeros_like
-from pullback._core import Tensor, thread_state, wrap
+from pullback._core import Tensor, errors, thread_state, wrap
 from pullback._core.dtypes import float64, get_default_dtype
 from pullback.optim.optimizer import SCALAR_STATE, Optimizer, ParamsT
 
@@ -42,6 +42,8 @@ def scalar(value: float = 0.0) -> Tensor:
 
 def advance(state: State) -> float:
     """Count a step, and return its number."""
+    if state["step"]._gpu is not None:  # scripts move a whole state; reading the count from there would be a wait
+        state["step"] = state["step"].cpu()
     counter = state["step"]._writable_array()
     counter[()] = step = counter.item() + 1
     return step
@@ -114,7 +116,12 @@ class PerParameterOptimizer(Optimizer):
         raise NotImplementedError
 
     def _unfit_state(self, param: Tensor) -> RuntimeError:
-        shapes = {key: list(value.shape) for key, value in self.state[param].items() if isinstance(value, Tensor)}
+        tensors = {key: value for key, value in self.state[param].items() if isinstance(value, Tensor)}
+        if strays := [
+            value for key, value in tensors.items() if key not in SCALAR_STATE and value._gpu is not param._gpu
+        ]:
+            return errors.mixed_devices(f"{type(self).__name__}.step, a parameter and its state", [param, *strays])
+        shapes = {key: list(value.shape) for key, value in tensors.items()}
         return RuntimeError(
             f"{type(self).__name__}.step: a parameter of shape {list(param.shape)} does not fit its state {shapes}. "
             "Was the state saved for another model, or the parameter resized?"

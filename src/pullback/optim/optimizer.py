@@ -92,10 +92,11 @@ def _register(table: OrderedDict[int, Hook], hook: Hook, prepend: bool) -> Remov
 
 
 def _loaded_for(param: Tensor, value: Any, key: object = None) -> Any:
-    """A copy of saved state, with its floating tensors, except for SCALAR_STATE, in the dtype of `param`."""
+    """A copy of saved state, on the device and, where floating, in the dtype of `param`. SCALAR_STATE is not."""
     if isinstance(value, Tensor):
         follows_param = key not in SCALAR_STATE and value.is_floating_point() and param.is_floating_point()
-        return value.to(param.dtype if follows_param else value.dtype, copy=True)
+        where = "cpu" if key in SCALAR_STATE else param.device
+        return value.to(where, param.dtype if follows_param else value.dtype, copy=True)
     if isinstance(value, dict):
         return {name: _loaded_for(param, item, name) for name, item in value.items()}
     if type(value) in (list, tuple):

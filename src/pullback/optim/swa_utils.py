@@ -62,7 +62,7 @@ class AveragedModel(Module):
         if avg_fn is not None and multi_avg_fn is not None:
             raise AssertionError("Only one of avg_fn and multi_avg_fn should be provided")
         self.module = copy.deepcopy(model) if device is None else copy.deepcopy(model).to(device)
-        self.register_buffer("n_averaged", tensor(0))
+        self.register_buffer("n_averaged", tensor(0, device=device))
         self.avg_fn, self.multi_avg_fn, self.use_buffers = avg_fn, multi_avg_fn, use_buffers
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -79,7 +79,7 @@ class AveragedModel(Module):
         update = self.multi_avg_fn or _on_each(self.avg_fn or get_swa_avg_fn())
         for dtype in {own.dtype for own, _ in averaged}:
             alike = [pair for pair in averaged if pair[0].dtype is dtype]
-            update([own for own, _ in alike], [latest for _, latest in alike], self.n_averaged)
+            update([own for own, _ in alike], [latest.to(own.device) for own, latest in alike], self.n_averaged)
         for own, latest in copied:
             own.copy_(latest)
         self.n_averaged += 1

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from pullback._core import dtypes
+from pullback._kernels import cuda
 from pullback._ops import devices
 from pullback.serialization import names
 from pullback.serialization.saving import LEGACY_MAGIC, LEGACY_VERSION
@@ -40,8 +41,8 @@ def load(
 ) -> Any:
     """Read a file that `save` or PyTorch wrote. Unless `weights_only=False`, no code from the file runs.
 
-    Tensors saved on a GPU arrive on the CPU. `max_bytes` replaces the limit on how far the file may expand.
-    `mmap` has no effect: loaded tensors always own their memory.
+    Tensors saved on a GPU that this machine lacks arrive on the CPU. `max_bytes` replaces the limit on how far the
+    file may expand. `mmap` has no effect: loaded tensors always own their memory.
     """
     if os.environ.get("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "").lower() in ("1", "y", "yes", "true"):
         weights_only = True
@@ -50,7 +51,7 @@ def load(
     if weights_only and pickle_module is not None:
         raise RuntimeError("Can not safely load weights when explicit pickle_module is specified")
     if not (map_location is None or callable(map_location) or isinstance(map_location, dict)):
-        devices.require_cpu(map_location)
+        devices.resolve(map_location)
     if not isinstance(f, (str, os.PathLike)) and (not hasattr(f, "read") or isinstance(f, io.TextIOBase)):
         raise AttributeError(f"load: expected a path or a file opened in binary mode, but got {type(f).__name__}")
 
@@ -73,6 +74,12 @@ def load(
 def default_restore_location(storage: LoadedStorage, location: Any) -> LoadedStorage:
     """For `map_location` functions."""
     return storage.to(location)
+
+
+def _if_present(location: str) -> str:
+    """The device that a storage was saved on, if this machine has it, and otherwise the CPU."""
+    gpus = [f"cuda:{index}" for index in range(cuda.device_count())] if location.startswith("cuda") else []
+    return location if location in gpus else "cpu"
 
 
 def _check_start(start: bytes) -> None:
@@ -140,11 +147,10 @@ class _Reader:
         key, location, count, *part = rest
         require(is_count(count) and len(key) < 100, "a storage has an invalid size or key")
         if key not in self.storages:
-            self.storages[key] = self._new_storage(key, kind.dtype, count)
-            self._check_destination(self.storages[key], location)
+            self.storages[key] = self._at_destination(self._new_storage(key, kind.dtype, count), location)
         storage = self.storages[key]
         if not count:  # PyTorch lets empty tensors of any dtype share a storage
-            return LoadedStorage.allocate(kind.dtype, 0)
+            return LoadedStorage.allocate(kind.dtype, 0).to(storage.device)
         require((storage.dtype, len(storage)) == (kind.dtype, count), f"storage {key} is described in two ways")
         if not part or part[0] is None:
             return storage
@@ -153,14 +159,18 @@ class _Reader:
         require(is_count(offset) and is_count(length) and offset + length <= count, f"a part exceeds storage {key}")
         return storage[offset : offset + length]
 
-    def _check_destination(self, storage: LoadedStorage, location: str) -> None:
+    def _at_destination(self, storage: LoadedStorage, location: str) -> LoadedStorage:
         try:
-            if isinstance(self.map_location, dict):
-                devices.require_cpu(self.map_location.get(location))
-            elif callable(self.map_location):
-                result = self.map_location(storage, location)
-                if result is not None and result is not storage:
-                    raise RuntimeError("a map_location function must return the storage that it was given, or None")
+            wanted = self.map_location
+            if callable(wanted):
+                wanted = wanted(storage, location)
+                if isinstance(wanted, LoadedStorage) and (wanted.dtype, len(wanted)) == (storage.dtype, len(storage)):
+                    return wanted
+                if wanted is not None:
+                    raise RuntimeError("a map_location function must return its storage, on any device, or None")
+            elif isinstance(wanted, dict):
+                wanted = wanted.get(location)
+            return storage.to(_if_present(location) if wanted is None else wanted)
         except Exception as error:
             self.refusal = error  # the caller's own mistake, which must not be reported as damage to the file
             raise
@@ -249,8 +259,11 @@ class _LegacyReader(_Reader):
         for key in keys:
             storage, (count,) = self.storages[key], struct.unpack("<q", self.source.read(8))
             require(count == len(storage), f"storage {key} should have {len(storage)} items, not {count}")
-            fill(storage.array, self.source)
-            _finish(storage, "little")
+            staging = LoadedStorage.allocate(storage.dtype, count) if storage.is_cuda else storage
+            fill(staging.array, self.source)
+            _finish(staging, "little")
+            if staging is not storage:
+                storage.copy_(staging)
         return loaded
 
     def _plain(self) -> Any:

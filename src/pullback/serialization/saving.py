@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import io
+import itertools
 import os
 import pickle
 import struct
 import sys
 import zipfile
+from collections.abc import Iterable
 from typing import IO, Any
 
 from pullback._core import Size, Tensor
@@ -56,7 +58,7 @@ def _pickle(obj: object, pickle_module: Any, protocol: int, is_zip: bool) -> tup
                 value = records.of_storage(value)
             if type(value) is not Record:
                 return None
-            description = "storage", value.type, value.key, "cpu", value.count
+            description = "storage", value.type, value.key, value.location, value.count
             return description if is_zip else (*description, None)
 
         def reducer_override(self, value: Any) -> Any:
@@ -110,10 +112,13 @@ class _Sink:
 
 
 def _write_zip(sink: Any, pickled: bytes, records: list[Record]) -> None:
-    members: dict[str, Any] = {"data.pkl": pickled, "byteorder": sys.byteorder.encode()}
-    members |= {f"data/{record.key}": record.bytes.data for record in records} | {"version": b"3\n"}
+    members: Iterable[tuple[str, Any]] = itertools.chain(  # lazily, so that a GPU's storages come over one by one
+        [("data.pkl", pickled), ("byteorder", sys.byteorder.encode())],
+        ((f"data/{record.key}", record.bytes()) for record in records),
+        [("version", b"3\n")],
+    )
     with zipfile.ZipFile(sink, "w") as archive:
-        for name, data in members.items():
+        for name, data in members:
             entry, is_large = zipfile.ZipInfo(f"archive/{name}"), len(data) > 2**30
             header_size = 30 + len(entry.filename) + 4 + 20 * is_large
             padding = -(sink.tell() + header_size) % _ALIGNMENT
@@ -131,5 +136,5 @@ def _write_legacy(sink: Any, pickled: bytes, records: list[Record]) -> None:
     sink.write(pickle.dumps([record.key for record in records], DEFAULT_PROTOCOL))
     for record in records:
         sink.write(struct.pack("<q", record.count))
-        sink.write(record.bytes.data)
+        sink.write(record.bytes())
     sink.flush()

@@ -14,8 +14,10 @@ import numpy as np
 
 import pullback
 from pullback import _kernels as kernels
-from pullback._core import Tensor, dtypes, memory, wrap
+from pullback._core import Tensor, dtypes, errors, memory, wrap
 from pullback._core.memory import Array
+from pullback._kernels.dispatch import gpu_of
+from pullback._kernels.transfer import on_host
 from pullback._ops import devices
 from pullback._ops.storage import TypedStorage, UntypedStorage, flat_block, reinterpreted
 from pullback.serialization.source import CorruptFileError
@@ -55,11 +57,18 @@ class Record:
 
     key: str
     type: StorageType
-    bytes: Array
+    block: Array  # of bytes, on its device
 
     @property
     def count(self) -> int:
-        return self.bytes.size // self.type.dtype.itemsize
+        return self.block.size // self.type.dtype.itemsize
+
+    @property
+    def location(self) -> str:
+        return errors.device_name(gpu_of(self.block))
+
+    def bytes(self) -> memoryview:
+        return on_host(self.block).data
 
 
 def parameter_class() -> Any:
@@ -129,11 +138,9 @@ class LoadedStorage(TypedStorage):
         return self._flat._writable_array()
 
     def to(self, device: Any, non_blocking: bool = False) -> LoadedStorage:
-        devices.require_cpu(device)
-        return self
-
-    def cuda(self, *args: Any, **kwargs: Any) -> LoadedStorage:
-        return self.to("cuda")
+        moved = super().to(device=device)
+        moved.is_filled, moved.is_byte_swapped = self.is_filled, self.is_byte_swapped
+        return moved
 
 
 def require(condition: Any, problem: str) -> None:

@@ -24,6 +24,7 @@ from pullback._core import Node, Primitive, Saved, Tensor, errors, memory, threa
 from pullback._core.modes import modes
 from pullback._core.native import newest_serial
 from pullback._core.observer import Observer
+from pullback._kernels.transfer import on_host
 from pullback._ops import forward_mode
 from pullback._ops.export import constant
 from pullback._ops.history import with_new_history
@@ -117,9 +118,11 @@ class _Surroundings(Observer):
 
 def _fingerprint(tensor: Tensor) -> tuple[Any, ...]:
     """A plain sum would miss values that changed places, as under another permutation or mask."""
-    array = tensor._physical
+    array, kind = tensor._physical, (tensor.shape, tensor.dtype, tensor._gpu)
+    if tensor._gpu is not None:
+        return kind, kernels.checksum(array)  # stays there, since reading it would be a wait
     dense = array if array.flags.c_contiguous else kernels.copy(array)
-    return tensor.shape, tensor.dtype, zlib.crc32(dense.reshape(-1).view(np.uint8).data)
+    return kind, zlib.crc32(dense.reshape(-1).view(np.uint8).data)
 
 
 class _Placeholder:
@@ -174,15 +177,15 @@ class _Segment:
     def recompute(self) -> None:
         waiting = iter(list(self.placeholders))
         last = self.placeholders[-1]
+        filled: list[tuple[_Placeholder, Saved, Any]] = []  # the last: on a GPU, whether the checksums differ
 
         def fill(tensor: Tensor) -> Saved:
             reference, value = next(waiting, None), Saved(constant(tensor), -1, False)
             if reference is not None and (placeholder := reference()) is not None:
-                if placeholder.fingerprint != _fingerprint(tensor):
-                    raise self._mismatch(
-                        f"a saved value of shape {list(placeholder.fingerprint[0])} came out different"
-                    )
-                placeholder.value = value
+                (kind, checksum), (new_kind, new_checksum) = placeholder.fingerprint, _fingerprint(tensor)
+                if kind != new_kind or (tensor._gpu is None and checksum != new_checksum):
+                    raise self._changed(placeholder)
+                filled.append((placeholder, value, tensor._gpu and kernels.ne(checksum, new_checksum)))
             if reference is None or reference is last:
                 raise _HasEnough
             return value
@@ -193,8 +196,17 @@ class _Segment:
                 with self.surroundings.restored(), self.context, modes(saved_hooks=(fill, Saved.unpack)):
                     self.function(*args, **kwargs)
             except _HasEnough:
-                return
-        raise self._mismatch("it saved fewer values")
+                pass
+            else:
+                raise self._mismatch("it saved fewer values")
+        for placeholder, _, differs in filled:
+            if differs is not None and on_host(differs):
+                raise self._changed(placeholder)
+        for placeholder, value, _ in filled:
+            placeholder.value = value
+
+    def _changed(self, placeholder: _Placeholder) -> CheckpointError:
+        return self._mismatch(f"a saved value of shape {list(placeholder.fingerprint[0][0])} came out different")
 
     def _mismatch(self, what: str) -> CheckpointError:
         return CheckpointError(

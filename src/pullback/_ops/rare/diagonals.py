@@ -34,7 +34,7 @@ _diagonal: Primitive = view(
     "diagonal",
     "self",
     _main_diagonal,
-    lambda g, self_shape: _embedded(g, nothing(self_shape, g.dtype)),
+    lambda g, self_shape: _embedded(g, nothing(self_shape, g.dtype, g._gpu)),
     batch=lambda x: _diagonal(x),
 )
 
@@ -108,7 +108,8 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
 
 
 def _index_pairs(mask: Tensor, dtype: Any, options: dict[str, Any]) -> Tensor:
-    return finish(mask.nonzero().t().contiguous().to(dtypes.resolve(dtype, dtypes.int64)), **options)
+    pairs = mask.nonzero().t().contiguous()
+    return finish(pairs.to(options.pop("device", None), dtypes.resolve(dtype, dtypes.int64)), **options)
 
 
 @function()

@@ -13,8 +13,12 @@ from pullback._ops.export import function, method
 
 
 @function()
-def logspace(start: Any, end: Any, steps: int, base: float = 10.0, *, dtype: Any = None, **options: Any) -> Tensor:
-    return finish((base ** linspace(start, end, steps, dtype=dtypes.float64)).to(dtypes.resolve(dtype)), **options)
+def logspace(
+    start: Any, end: Any, steps: int, base: float = 10.0, *, dtype: Any = None, device: Any = None, **options: Any
+) -> Tensor:
+    return finish(
+        (base ** linspace(start, end, steps, dtype=dtypes.float64, device=device)).to(dtypes.resolve(dtype)), **options
+    )
 
 
 @function(name="range")
@@ -29,14 +33,19 @@ def _inclusive_range(start: Any, end: Any, step: Any = 1, *, dtype: Any = None, 
 
 
 @function()
-def empty_strided(size: Sequence[int], stride: Sequence[int], *, dtype: Any = None, **options: Any) -> Tensor:
+def empty_strided(
+    size: Sequence[int], stride: Sequence[int], *, dtype: Any = None, device: Any = None, **options: Any
+) -> Tensor:
     shape, strides = new_shape((size,)), integers((stride,))
     if len(shape) != len(strides) or min(strides, default=0) < 0:
         raise RuntimeError(f"empty_strided: the strides {list(strides)} do not fit the size {list(shape)}")
-    block = zeros(memory.span(shape, strides), dtype=dtype)
+    block = zeros(memory.span(shape, strides), dtype=dtype, device=device)
     return finish(block.as_strided(shape, strides).detach(), **options)
 
 
 @method()
-def new_empty_strided(input: Tensor, size: Any, stride: Any, *, dtype: Any = None, **options: Any) -> Tensor:
-    return empty_strided(size, stride, dtype=dtype or input.dtype, **options)
+def new_empty_strided(
+    input: Tensor, size: Any, stride: Any, *, dtype: Any = None, device: Any = None, **options: Any
+) -> Tensor:
+    where = input.device if device is None else device
+    return empty_strided(size, stride, dtype=dtype or input.dtype, device=where, **options)

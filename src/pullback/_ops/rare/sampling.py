@@ -13,7 +13,7 @@ from pullback._ops.random import draw, normal, rand
 
 def _parameter(name: str, tensor: Tensor, highest: float) -> Any:
     require_floating(name, tensor)
-    values = constant(tensor).double()._array
+    values = constant(tensor).double()._host
     if not ((values >= 0) & (values <= highest)).all():
         raise RuntimeError(f"{name}: expected parameters from 0 to {highest}, but got {values.min()} to {values.max()}")
     return values
@@ -22,18 +22,20 @@ def _parameter(name: str, tensor: Tensor, highest: float) -> Any:
 @function()
 def poisson(input: Tensor, generator: Any = None) -> Tensor:
     rates = _parameter("poisson", input, 9e18)
-    return draw(input.shape, generator, lambda source, size: source.poisson(rates, size)).to(input.dtype)
+    return draw(input.shape, generator, lambda source, size: source.poisson(rates, size), input._gpu).to(input.dtype)
 
 
 @function()
 def binomial(count: Tensor, prob: Tensor, generator: Any = None) -> Tensor:
     trials, chances = _parameter("binomial", count, 9e18).astype("int64"), _parameter("binomial", prob, 1)
     shape = broadcast_shapes(count.shape, prob.shape)
-    return draw(shape, generator, lambda source, size: source.binomial(trials, chances, size)).to(count.dtype)
+    return draw(shape, generator, lambda source, size: source.binomial(trials, chances, size), count._gpu).to(
+        count.dtype
+    )
 
 
 def _uniform_like(input: Tensor, generator: Any) -> Tensor:
-    return rand(input.shape, dtype=dtypes.float64, generator=generator)
+    return rand(input.shape, dtype=dtypes.float64, generator=generator, device=input.device)
 
 
 @method()
@@ -48,11 +50,13 @@ def cauchy_(input: Tensor, median: float = 0, sigma: float = 1, *, generator: An
 def log_normal_(input: Tensor, mean: float = 1, std: float = 2, *, generator: Any = None) -> Tensor:
     if not std > 0:
         raise RuntimeError(f"log_normal_ expects std > 0.0, but found std={std}")
-    return input.copy_(normal(mean, std, input.shape, generator=generator, dtype=input.dtype).exp())
+    return input.copy_(
+        normal(mean, std, input.shape, generator=generator, dtype=input.dtype, device=input.device).exp()
+    )
 
 
 @method()
 def geometric_(input: Tensor, p: float, *, generator: Any = None) -> Tensor:
     if not 0 < p < 1:
         raise RuntimeError(f"geometric_ expects p to be in (0, 1), but got p={p}")
-    return input.copy_(draw(input.shape, generator, lambda source, size: source.geometric(p, size)))
+    return input.copy_(draw(input.shape, generator, lambda source, size: source.geometric(p, size), None))

@@ -18,7 +18,7 @@ from pullback._ops.rare.arranging import constant_pad_nd
 def _window(name: str, length: int, periodic: bool, shape: Callable[[int], Any], options: dict[str, Any]) -> Tensor:
     """`shape(n)` gives the symmetric window of n points. A periodic one lacks the last point of the next longer."""
     (length,) = new_shape((length,))
-    made = zeros(length, dtype=options.pop("dtype", None))
+    made = zeros(length, dtype=options.pop("dtype", None), device=options.pop("device", None))
     require_floating(name, made)
     return finish(made.copy_(wrap(np.array(shape(length + (periodic and length > 1))[:length]))), **options)
 

@@ -39,7 +39,7 @@ def _sample(distribution: Operator, shape: Any, dtype: Any, ctx: Any, *parameter
     shape = () if shape is None else new_shape((shape,))
     values = [each._array[(..., *[None] * len(shape))] if isinstance(each, Tensor) else each for each in parameters]
     size = (*(arrays[0].shape if arrays else ()), *shape)
-    return draw(size, None, lambda generator, size: np.asarray(distribution(generator, *values, size))).to(
+    return draw(size, None, lambda generator, size: np.asarray(distribution(generator, *values, size)), None).to(
         engine_dtype(dtype)
     )
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
-from pullback._core import Tensor
+from pullback._core import Tensor, dtypes
 from pullback._ops import activations, random
 from pullback._ops.arguments import real, require_floating
 from pullback._ops.comparison import keep
@@ -50,7 +51,7 @@ def rrelu(
         raise RuntimeError(f"rrelu: the lower bound {lower} exceeds the upper bound {upper}")
     if not training:
         return leaky_relu(input, (lower + upper) / 2, inplace)
-    slope = random.rand(input.shape, dtype=input.dtype) * (upper - lower) + lower
+    slope = random.rand(input.shape, dtype=input.dtype, device=input.device) * (upper - lower) + lower
     return written(input, input.where(input > 0, input * slope), inplace)
 
 
@@ -161,7 +162,8 @@ def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dty
 
 
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
-    noise = random.draw(logits.shape, None, lambda source, shape: source.gumbel(size=shape)).to(logits.dtype)
+    waits = random.floats("gumbel_softmax", "standard_exponential", logits.shape, dtypes.float64, None, logits._gpu)
+    noise = -waits.clamp_min(sys.float_info.min).log().to(logits.dtype)
     soft = ((logits + noise) / tau).softmax(dim)
     if not hard:
         return soft

@@ -23,7 +23,7 @@ Optional = Tensor | None
 def _as_bias(mask: Tensor, dtype: dtypes.dtype, barred: bool) -> Tensor:
     """What to add to the scores. In a boolean mask, `barred` marks the pairs that may not attend."""
     if mask.dtype is dtypes.bool:
-        return zeros((), dtype=dtype).masked_fill(mask if barred else ~mask, -math.inf)
+        return zeros((), dtype=dtype, device=mask.device).masked_fill(mask if barred else ~mask, -math.inf)
     if not mask.is_floating_point():
         raise RuntimeError(f"an attention mask must be boolean or floating point, not {mask.dtype}")
     return mask.to(dtype)
@@ -31,9 +31,12 @@ def _as_bias(mask: Tensor, dtype: dtypes.dtype, barred: bool) -> Tensor:
 
 def _shares(query: Tensor, key: Tensor, bias: Optional, scale: float, causal: bool) -> Tensor:
     """The attention weights, by a plain softmax if that meets no fully masked row and no NaN."""
+    if query.is_cuda:  # finding out would be a wait
+        return attention_weights(query, key, bias, scale, causal)
     scores = (query * scale) @ key.mT
     if causal:
-        future = arange(scores.shape[-1]) > arange(scores.shape[-2]).unsqueeze(1)
+        rows, columns = (arange(length, device=scores.device) for length in scores.shape[-2:])
+        future = columns > rows.unsqueeze(1)
         scores = add_consuming(scores, _as_bias(future, scores.dtype, barred=True))
     shares = (scores if bias is None else add_consuming(scores, bias)).softmax(-1)
     return attention_weights(query, key, bias, scale, causal) if np.isnan(shares._physical[..., :1]).any() else shares

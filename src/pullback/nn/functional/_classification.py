@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from pullback._core import Tensor, dtypes, wrap
+from pullback._core import Tensor, dtypes
 from pullback._ops.arguments import integers
-from pullback._ops.creation import arange
+from pullback._ops.creation import arange, placed
 from pullback._ops.indexing import take
 from pullback._ops.joining import stack
 from pullback._ops.losses import mean_surprise
 from pullback._ops.products import linear
-from pullback._ops.scatter import all_below, checked_index, picked
+from pullback._ops.scatter import checked_index, known_below, picked
 from pullback._ops.softmax import log_softmax
 from pullback.nn.functional._checks import not_a_tensor, require_shape
 from pullback.nn.functional._losses import Flag, chosen_reduction, reduced
@@ -42,8 +42,8 @@ def _check_weight(name: str, weight: Tensor | None, classes: int, dtype: dtypes.
 
 
 def _all_count(labels: Tensor, classes: int, ignore: int) -> bool:
-    """Whether the labels are valid, and none is ignored."""
-    return all_below(labels, classes) and not (0 <= ignore < classes and (labels._physical == ignore).any())
+    """Whether the labels are known to be valid, and none to be ignored."""
+    return known_below(labels, classes) and not (0 <= ignore < classes and (labels._physical == ignore).any())
 
 
 def _surprise(
@@ -164,7 +164,11 @@ def multi_margin_loss(
     require_shape("multi_margin_loss", "a target", target.flatten(), (len(rows),))
     _check_weight("multi_margin_loss", weight, rows.shape[1], input.dtype)
     labels = target.reshape(len(rows), 1)
-    excess = (margin - rows.gather(1, labels) + rows).relu().masked_fill(labels == arange(rows.shape[1]), 0)
+    excess = (
+        (margin - rows.gather(1, labels) + rows)
+        .relu()
+        .masked_fill(labels == arange(rows.shape[1], device=input.device), 0)
+    )
     losses = (excess**p).mean(1) if weight is None else (excess**p).mean(1) * weight[labels[:, 0]]
     return reduced(losses.view(target.shape), reduction, size_average, reduce)
 
@@ -178,7 +182,7 @@ def multilabel_margin_loss(
     require_shape("multilabel_margin_loss", "a target", labels, rows.shape)
     checked_index("multilabel_margin_loss", labels.masked_fill(labels == -1, 0), classes)
     listed = ((labels < 0).cumsum(1) == 0).unsqueeze(2)
-    is_label = (listed & (labels.unsqueeze(2) == arange(classes))).any(1, True)
+    is_label = (listed & (labels.unsqueeze(2) == arange(classes, device=input.device))).any(1, True)
     excess = (1 - rows.gather(1, labels.clamp_min(0)).unsqueeze(2) + rows.unsqueeze(1)).relu()
     losses = excess.where(listed & ~is_label, 0.0).sum((1, 2)) / classes
     return reduced(losses if input.ndim == 2 else losses.view(()), reduction, size_average, reduce)
@@ -198,7 +202,7 @@ def _ctc_states(targets: Tensor, target_lengths: Any, count: int, blank: int) ->
     lengths = _lengths("target_lengths", target_lengths, count, targets.shape[-1])
     if targets.ndim == 1 and lengths.sum() > len(targets):
         raise RuntimeError(f"ctc_loss: target_lengths sum to {lengths.sum()}, but there are {len(targets)} targets")
-    rows = np.split(targets._array, np.cumsum(lengths)) if targets.ndim == 1 else targets._array
+    rows = np.split(targets._host, np.cumsum(lengths)) if targets.ndim == 1 else targets._host
     states = np.full((count, 2 * lengths.max(initial=0) + 1), blank, np.int64)
     for state, row, length in zip(states, rows, lengths):
         state[1 : 2 * length : 2] = row[:length]
@@ -224,16 +228,21 @@ def ctc_loss(
     width = states.shape[1]
     no_skip = np.ones(states.shape, bool)
     no_skip[:, 2:] = states[:, 2:] == states[:, :-2]
-    skip_barred, ends, last = wrap(no_skip), wrap(durations.copy()).unsqueeze(1), wrap(2 * lengths).unsqueeze(1)
-    emitted = scores.gather(2, wrap(states).expand(steps, count, width))
-    paths = scores.new_zeros(count, width).masked_fill(arange(width) > 0, -math.inf)
+    skip_barred, ends, last = (
+        placed(no_skip, scores),
+        placed(durations.copy(), scores).unsqueeze(1),
+        placed(2 * lengths, scores).unsqueeze(1),
+    )
+    emitted = scores.gather(2, placed(states, scores).expand(steps, count, width))
+    places = arange(width, device=scores.device)
+    paths = scores.new_zeros(count, width).masked_fill(places > 0, -math.inf)
     for step in range(durations.max(initial=0)):
         shifted = pad(paths, (2, 0), value=-math.inf)
         arriving = stack([paths, shifted[:, 1:-1], shifted[:, :-2].masked_fill(skip_barred, -math.inf)])
         paths = (arriving.logsumexp(0) + emitted[step]).where(ends > step, paths)
-    losses = -paths.masked_fill((arange(width) > last) | (arange(width) < last - 1), -math.inf).logsumexp(1)
+    losses = -paths.masked_fill((places > last) | (places < last - 1), -math.inf).logsumexp(1)
     if zero_infinity:
         losses = losses.masked_fill(losses == math.inf, 0)
     if reduction == "mean":
-        losses = losses / wrap(np.maximum(lengths, 1))
+        losses = losses / placed(np.maximum(lengths, 1), scores)
     return reduced(losses if log_probs.ndim == 3 else losses.view(()), reduction)

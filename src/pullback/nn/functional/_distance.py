@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from pullback._core import Tensor, wrap
+from pullback._core import Tensor
+from pullback._ops.creation import placed
 from pullback._ops.reductions import vector_norm
 from pullback._ops.views import broadcast_tensors
 
@@ -21,6 +22,6 @@ def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6,
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     if input.ndim != 2 or p < 0:
         raise RuntimeError(f"pdist needs a 2D tensor and p >= 0, but got shape {list(input.shape)} and p={p}")
-    first, second = (wrap(rows.copy()) for rows in np.triu_indices(len(input), 1))
+    first, second = (placed(rows.copy(), input) for rows in np.triu_indices(len(input), 1))
     differences = input[first] - input[second]
     return vector_norm(differences, p, 1) if input.shape[1] else differences.sum(1)

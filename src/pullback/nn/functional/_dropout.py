@@ -25,7 +25,7 @@ def _drop(input: Tensor, shape: Sequence[int], p: float, training: bool, inplace
     p = real(p, "the dropout probability")
     if p == 1:
         return written(input, input * 0, inplace)
-    mask = dropout_mask(shape, input.dtype, p)
+    mask = dropout_mask(shape, input, p)
     if not alpha:
         return written(input, input * mask, inplace)
     limit = -SELU_ALPHA * SELU_SCALE

@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
-from pullback._core import Tensor, dtypes, wrap
+from pullback._core import Tensor, dtypes
 from pullback._core.modes import no_grad
-from pullback._ops.creation import arange
+from pullback._kernels.transfer import on_host
+from pullback._ops.creation import arange, placed
 from pullback._ops.export import constant
 from pullback._ops.indexing import take
 from pullback._ops.reductions import vector_norm
@@ -23,7 +24,8 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
         if not tensor.numel():
             raise RuntimeError("one_hot: Can not infer total number of classes from empty tensor.")
         num_classes = max(int(tensor.max()) + 1, 1)
-    return (checked_index("one_hot", tensor, num_classes).unsqueeze(-1) == arange(num_classes)).to(dtypes.int64)
+    labels = checked_index("one_hot", tensor, num_classes)
+    return (labels.unsqueeze(-1) == arange(num_classes, device=tensor.device)).to(dtypes.int64)
 
 
 def require_dense(sparse: bool) -> None:
@@ -39,7 +41,7 @@ def padding_row(padding_idx: int, rows: int) -> int:
 
 def _renormalize(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
     with no_grad():
-        rows = wrap(np.unique(indices._physical))
+        rows = placed(np.unique(on_host(indices._physical)), weight)
         lengths = vector_norm(weight[rows], norm_type, 1)
         too_long = lengths > max_norm
         weight[rows[too_long]] *= max_norm / (lengths[too_long].unsqueeze(1) + 1e-7)
@@ -70,7 +72,9 @@ def embedding(
         flat = indices.flatten()
         uses = flat.new_zeros(count).index_add(0, flat, flat.new_ones(flat.shape))
         rows = constant(rows) + (rows - constant(rows)) / uses[indices].unsqueeze(-1)
-    if padding_idx is not None and (indices._physical == padding_idx).any():
+    if padding_idx is not None and (
+        indices.is_cuda or (indices._physical == padding_idx).any()
+    ):  # asking a GPU is a wait
         rows = rows.where((indices != padding_idx).unsqueeze(-1), constant(rows))
     return rows._named("EmbeddingBackward0")
 
@@ -80,7 +84,7 @@ def _bag_bounds(input: Tensor, offsets: Tensor | None, include_last_offset: bool
         return np.arange(len(input) + 1) * input.shape[1]
     if input.ndim != 1 or offsets is None or offsets.ndim != 1 or offsets.is_floating_point():
         raise ValueError("embedding_bag takes a 2D input without offsets, or a 1D input with 1D integer offsets")
-    bounds = np.append(offsets._array, [] if include_last_offset else len(input)).astype(np.int64)
+    bounds = np.append(offsets._host, [] if include_last_offset else len(input)).astype(np.int64)
     if not len(bounds) or (offsets.numel() and bounds[0]) or (np.diff(bounds) < 0).any() or bounds[-1] > len(input):
         raise RuntimeError(f"embedding_bag: offsets must rise from 0 to at most {len(input)}, but are {bounds}")
     return bounds
@@ -111,15 +115,19 @@ def embedding_bag(
     bags, indices = np.repeat(np.arange(len(sizes)), sizes), input.flatten()
     places = np.arange(len(bags))
     if padding_idx is not None:
-        places = places[indices._array[places] != padding_row(padding_idx, len(weight))]
-    bags, used = bags[places], wrap(places)
+        places = places[indices._host[places] != padding_row(padding_idx, len(weight))]
+    bags, used = bags[places], placed(places, weight)
     rows = embedding(indices[used], weight, None, max_norm, norm_type, scale_grad_by_freq, sparse)
     if per_sample_weights is not None:
         rows = rows * per_sample_weights.flatten()[used].unsqueeze(1)
     sizes = np.bincount(bags, minlength=len(sizes))
     if mode == "max":
-        slots = wrap(np.arange(len(bags)) - (np.cumsum(sizes) - sizes)[bags])
+        slots = placed(np.arange(len(bags)) - (np.cumsum(sizes) - sizes)[bags], weight)
         table = rows.new_full((len(sizes), sizes.max(initial=1), rows.shape[1]), -math.inf)
-        return table.index_put((wrap(bags), slots), rows).max(1).values.masked_fill(wrap(sizes == 0).unsqueeze(1), 0)
-    totals = rows.new_zeros(len(sizes), rows.shape[1]).index_add(0, wrap(bags), rows)
-    return totals / wrap(np.maximum(sizes, 1)).unsqueeze(1) if mode == "mean" else totals
+        return (
+            table.index_put((placed(bags, weight), slots), rows)
+            .max(1)
+            .values.masked_fill(placed(sizes == 0, weight).unsqueeze(1), 0)
+        )
+    totals = rows.new_zeros(len(sizes), rows.shape[1]).index_add(0, placed(bags, weight), rows)
+    return totals / placed(np.maximum(sizes, 1), weight).unsqueeze(1) if mode == "mean" else totals

@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 from pullback._core import Tensor, memory
+from pullback._kernels import Kernel, checks
 from pullback._ops import activations
+from pullback._ops.arguments import require_true
 from pullback._ops.creation import full_like
 from pullback._ops.export import constant
 from pullback._ops.losses import mean_square
@@ -110,6 +113,14 @@ def huber_loss(
     return reduced(_weighted("huber_loss", losses, weight), reduction)
 
 
+def _check_unit_range(xp: Any, values: Any, what: str) -> None:
+    message = f"binary_cross_entropy: all elements of {what} should be between 0 and 1"
+    checks.require(((values >= 0) & (values <= 1)).all(), lambda _: RuntimeError(message))
+
+
+_require_probabilities = Kernel("check_unit_range", _check_unit_range, widen=True)
+
+
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -121,9 +132,8 @@ def binary_cross_entropy(
     _require_same_shape("binary_cross_entropy", input, target)
     if input.dtype is not target.dtype:
         raise RuntimeError(f"binary_cross_entropy: Found dtype {target.dtype} but expected {input.dtype}")
-    for what, values in (("input", input._physical), ("target", target._physical)):
-        if values.size and not (values.min() >= 0 and values.max() <= 1):
-            raise RuntimeError(f"binary_cross_entropy: all elements of {what} should be between 0 and 1")
+    _require_probabilities(input._physical, "input")
+    _require_probabilities(target._physical, "target")
     losses = _weighted("binary_cross_entropy", activations.binary_cross_entropy(input, target), weight)
     return reduced(losses, reduction, size_average, reduce)._named("BinaryCrossEntropyBackward0")
 
@@ -212,8 +222,7 @@ def gaussian_nll_loss(
     input: Tensor, target: Tensor, var: Tensor | float, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
 ) -> Tensor:
     variance = var if isinstance(var, Tensor) else full_like(input, var)
-    if (variance._physical < 0).any():
-        raise ValueError("gaussian_nll_loss: var has negative entry/entries")
+    require_true(~(variance < 0), "gaussian_nll_loss: var has negative entry/entries", ValueError)
     if variance.ndim < input.ndim and variance.shape == input.shape[:-1]:
         variance = variance.unsqueeze(-1)
     if variance.ndim != input.ndim or not memory.broadcasts(variance.shape, input.shape):

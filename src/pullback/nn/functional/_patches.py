@@ -8,6 +8,7 @@ import numpy as np
 
 from pullback._core import Tensor, wrap
 from pullback._ops.arguments import Shape
+from pullback._ops.creation import placed
 from pullback._ops.indexing import put_add, take
 from pullback.nn.functional._checks import Sizes, batched, per_axis, require_room
 from pullback.nn.functional._padding import pad
@@ -35,7 +36,7 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
     size = tuple(batched("unfold", input, 2).shape)[2:]
     places, (top, left) = _patch_places("unfold", size, kernel_size, dilation, padding, stride)
     planes = (pad(input, (left, left, top, top)) if top or left else input).flatten(-2)
-    return take(planes, planes.ndim - 1, places).flatten(-3, -2)
+    return take(planes, planes.ndim - 1, places.to(input.device)).flatten(-3, -2)
 
 
 def fold(
@@ -48,7 +49,7 @@ def fold(
         raise RuntimeError(f"fold: expected an input of shape [N, C * {taps}, {count}], but got {list(input.shape)}")
     patches, padded = input.unflatten(-2, (input.shape[-2] // taps, taps)), (height + 2 * top, width + 2 * left)
     pixels = input.new_zeros(math.prod(padded), *patches.shape[:-2])
-    pixels = put_add(pixels, patches.movedim((-2, -1), (0, 1)).contiguous(), 0, places)
+    pixels = put_add(pixels, patches.movedim((-2, -1), (0, 1)).contiguous(), 0, places.to(input.device))
     return pad(pixels.movedim(0, -1).unflatten(-1, padded), (-left, -left, -top, -top)).contiguous()
 
 
@@ -78,4 +79,6 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     if input.ndim < 3 or groups < 1 or input.shape[1] % groups:
         raise RuntimeError(f"channel_shuffle: the channels of {list(input.shape)} must be divisible by {groups}")
-    return take(input, 1, wrap(np.arange(input.shape[1]).reshape(groups, input.shape[1] // groups).T.flatten()))
+    return take(
+        input, 1, placed(np.arange(input.shape[1]).reshape(groups, input.shape[1] // groups).T.flatten(), input)
+    )

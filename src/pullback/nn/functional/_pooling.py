@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from pullback._core import Tensor, dtypes, wrap
+from pullback._core import Tensor, dtypes
 from pullback._ops import pooling, random
 from pullback._ops.arguments import Shape, require_floating
 from pullback._ops.arithmetic import mul_consuming
-from pullback._ops.creation import arange
+from pullback._ops.creation import arange, placed
 from pullback._ops.indexing import take
 from pullback.nn.functional._checks import Sizes, batched, for_each_rank, like_input, per_axis, require_room
 
@@ -91,7 +91,7 @@ def _avg_pool(name: str, rank: int) -> Callable[..., Tensor]:
         divisor: Any = divisor_override or math.prod(kernel)
         if not divisor_override and (ceil_mode or (any(padding) and not count_include_pad)):
             sizes = [_window_sizes(*axis, count_include_pad) for axis in zip(size, kernel, stride, padding, output)]
-            divisor = wrap(functools.reduce(np.multiply.outer, sizes))
+            divisor = placed(functools.reduce(np.multiply.outer, sizes), x)
         return like_input(totals.div(divisor, rounding_mode=None if x.is_floating_point() else "trunc"), input)
 
     return pool
@@ -148,9 +148,9 @@ def _adaptive_avg_pool(name: str, rank: int) -> Callable[..., Tensor]:
             return like_input(pooling.sum_pool(x, kernel, kernel, (0,) * rank, output) / math.prod(kernel), input)
         for axis, (length, count) in enumerate(zip(size, output), 2):
             positions, sizes = _adaptive_windows(length, count)
-            widths = wrap(sizes).view(count, 1, *[1] * (x.ndim - 1 - axis))
-            repeated = arange(positions.shape[1]).view(-1, *[1] * (x.ndim - 1 - axis)) >= widths
-            x = take(x, axis, wrap(positions)).masked_fill(repeated, 0).sum(axis + 1) / widths.squeeze(1)
+            widths = placed(sizes, x).view(count, 1, *[1] * (x.ndim - 1 - axis))
+            repeated = arange(positions.shape[1], device=x.device).view(-1, *[1] * (x.ndim - 1 - axis)) >= widths
+            x = take(x, axis, placed(positions, x)).masked_fill(repeated, 0).sum(axis + 1) / widths.squeeze(1)
         return like_input(x, input)
 
     return pool
@@ -158,7 +158,7 @@ def _adaptive_avg_pool(name: str, rank: int) -> Callable[..., Tensor]:
 
 def _max_over(x: Tensor, windows: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """Max pooling over given windows: for each spatial axis, positions of shape [N or 1, C or 1, count, width]."""
-    rank, places = len(windows), arange(1)
+    rank, places = len(windows), arange(1, device=x.device)
     for axis, (length, window) in enumerate(zip(x.shape[2:], windows)):
         shape = [*window.shape[:2], *[1] * (2 * rank)]
         shape[2 + axis], shape[2 + rank + axis] = window.shape[2:]
@@ -177,7 +177,7 @@ def _adaptive_max_pool(name: str, rank: int) -> Callable[..., Any]:
             values, indices = pooling.max_pool(x, kernel, kernel, (0,) * rank, (1,) * rank, output)
         else:
             values, indices = _max_over(
-                x, [wrap(_adaptive_windows(*axis)[0])[None, None] for axis in zip(size, output)]
+                x, [placed(_adaptive_windows(*axis)[0], x)[None, None] for axis in zip(size, output)]
             )
         return _with_indices(values, indices, input, return_indices or name.endswith("indices"))
 
@@ -204,13 +204,22 @@ def _fractional_max_pool(name: str, rank: int) -> Callable[..., Any]:
         )
         if any(count + k - 1 > n for n, k, count in zip(size, kernel, output)):
             raise RuntimeError(f"{name}: {list(output)} windows of size {list(kernel)} do not fit in {list(size)}")
-        samples = random.rand(*x.shape[:2], rank, dtype=x.dtype) if _random_samples is None else _random_samples
+        samples = (
+            random.rand(*x.shape[:2], rank, dtype=x.dtype, device=x.device)
+            if _random_samples is None
+            else _random_samples
+        )
         offsets = samples.unsqueeze(-1).unbind(2)
         windows = []
         for n, k, count, offset in zip(size, kernel, output, offsets[::-1] if rank == 2 else offsets):
             step = (n - k) / max(count - 1, 1)
-            starts = ((arange(count) + offset) * step).to(dtypes.int64) - (offset * step).to(dtypes.int64)
-            windows.append(starts.masked_fill(arange(count) == count - 1, n - k).unsqueeze(-1) + arange(k))
+            starts = ((arange(count, device=x.device) + offset) * step).to(dtypes.int64) - (offset * step).to(
+                dtypes.int64
+            )
+            windows.append(
+                starts.masked_fill(arange(count, device=x.device) == count - 1, n - k).unsqueeze(-1)
+                + arange(k, device=x.device)
+            )
         return _with_indices(*_max_over(x, windows), input, return_indices or name.endswith("indices"))
 
     return pool

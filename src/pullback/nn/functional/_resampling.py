@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pullback._core import Tensor, dtypes, wrap
+from pullback._core import Tensor, dtypes
 from pullback._ops.arguments import require_floating
-from pullback._ops.creation import arange, ones
+from pullback._ops.creation import arange, ones, placed
 from pullback._ops.export import constant
 from pullback._ops.indexing import take
 from pullback._ops.joining import stack
@@ -60,7 +60,7 @@ def _resized(x: Tensor, axis: int, count: int, scale: float | None, mode: str, a
         sources = (outputs + (0.5 if mode == "nearest-exact" else 0)).astype(np.float32) * np.float32(step)
         if mode == "nearest" and x.ndim == 4 and count in (length, 2 * length):
             sources = outputs * length // count
-        return take(x, axis, wrap(np.minimum(sources.astype(np.int64), length - 1)))
+        return take(x, axis, placed(np.minimum(sources.astype(np.int64), length - 1), x))
     if count == length and not smooth and mode != "bicubic":
         return x
     if smooth:
@@ -71,8 +71,8 @@ def _resized(x: Tensor, axis: int, count: int, scale: float | None, mode: str, a
         taps = [(below + offset, weight) for offset, weight in _neighbours(points - below, mode == "bicubic")]
     rows, total = x.movedim(axis, 0).contiguous(), None
     for positions, weights in taps:
-        pixels = take(rows, 0, wrap(np.clip(positions, 0, length - 1)))
-        share = wrap(weights.copy()).to(x.dtype).view(count, *[1] * (x.ndim - 1))
+        pixels = take(rows, 0, placed(np.clip(positions, 0, length - 1), x))
+        share = placed(weights.copy(), x).to(x.dtype).view(count, *[1] * (x.ndim - 1))
         total = pixels * share if total is None else total.addcmul(pixels, share)
     assert total is not None
     return total.movedim(0, axis)
@@ -187,7 +187,10 @@ def grid_sample(
     pixels = input.movedim(1, -1).flatten(0, -2)
     total: Any = 0
     for corner in itertools.product(*axes):
-        row, inside = arange(len(input)).view(-1, *[1] * rank), ones((), dtype=dtypes.bool)
+        row, inside = (
+            arange(len(input), device=input.device).view(-1, *[1] * rank),
+            input.new_ones((), dtype=dtypes.bool),
+        )
         for (position, _), length in zip(corner, size):
             inside = inside & (position >= 0) & (position < length)
             row = row * length + position.where(inside, 0.0).to(dtypes.int64)
@@ -203,6 +206,6 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         raise ValueError(f"affine_grid: theta of {theta.dtype} {list(theta.shape)} does not fit size {list(size)}")
     require_room((size[0], *size[2:], rank))
     centres = [(2 * np.arange(n) - (n - 1)) / (max(n - 1, 1) if align_corners else n) for n in size[2:]]
-    planes = [wrap(plane) for plane in reversed(np.meshgrid(*centres, indexing="ij"))]
-    points = stack([*planes, ones(size[2:], dtype=dtypes.float64)], -1).to(theta.dtype)
+    planes = [placed(plane, theta) for plane in reversed(np.meshgrid(*centres, indexing="ij"))]
+    points = stack([*planes, ones(size[2:], dtype=dtypes.float64, device=theta.device)], -1).to(theta.dtype)
     return (points.view(1, -1, rank + 1) @ theta.mT).view(size[0], *size[2:], rank)

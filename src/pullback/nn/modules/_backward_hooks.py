@@ -111,8 +111,8 @@ class BackwardHooks:
         window = memory.Window.between(view._physical, root._physical, len(view._levels))
         write.register_hook(functools.partial(self._take_window, edge[1], window))
         # The input node must run even if no other path leads to it.
-        shape, dtype, renewed = view.shape, view.dtype, alias(root)
-        node = BackwardHookFunctionBackward([root._edge, edge], lambda g: (g[0], nothing(shape, dtype)), 1)
+        kind, renewed = (view.shape, view.dtype, view._gpu), alias(root)
+        node = BackwardHookFunctionBackward([root._edge, edge], lambda g: (g[0], nothing(*kind)), 1)
         node._attach(renewed, 0)
         root._rebase(renewed)
 
@@ -120,7 +120,7 @@ class BackwardHooks:
         if (rest := results[0]) is None:
             return None
         self.diverted[position] = links.window(rest, window)
-        return links.window_put(rest, none_of(rest.dtype), window), *results[1:]
+        return links.window_put(rest, none_of(rest), window), *results[1:]
 
     def _at_outputs(self, gradients: Gradients) -> Gradients:
         for hook in self.before:

@@ -11,6 +11,7 @@ from typing import Any, Self
 from pullback._core import Tensor, dtypes
 from pullback._core.hooks import RemovableHandle
 from pullback._core.modes import no_grad
+from pullback._ops import devices
 from pullback._ops.conversion import parse_destination
 from pullback.nn.modules import _hooks, _state
 from pullback.nn.modules._hooks import Hook
@@ -417,17 +418,17 @@ class Module:
     def to(
         self, *args: Any, device: Any = None, dtype: Any = None, non_blocking: bool = False, memory_format: Any = None
     ) -> Self:
-        wanted, _ = parse_destination(args, device, dtype)
+        device, wanted, _ = parse_destination(args, device, dtype)
+        if device is not None:
+            device = devices.of(devices.resolve(device))
         if wanted is not None and not wanted.is_floating_point:
             raise TypeError(f"nn.Module.to only accepts floating point dtypes, but got desired dtype={wanted}")
 
         def convert(tensor: Tensor) -> Tensor:
             layout = memory_format if tensor.ndim in (4, 5) else None
-            return (
-                tensor.to(*args, device=device, dtype=wanted, memory_format=layout)
-                if tensor.is_floating_point()
-                else tensor
-            )
+            if not tensor.is_floating_point():
+                return tensor.to(device)
+            return tensor.to(device, wanted, memory_format=layout)
 
         return self._apply(convert)
 
@@ -453,7 +454,7 @@ class Module:
         return self.to("cpu")
 
     def cuda(self, device: Any = None) -> Self:
-        return self.to("cuda")
+        return self._apply(lambda tensor: tensor.cuda(device))
 
     def share_memory(self) -> Self:
         return self._apply(lambda tensor: tensor.share_memory_())

@@ -33,7 +33,8 @@ def _get_activation_fn(activation: str) -> Callable[[Tensor], Tensor]:
 
 
 def _generate_square_subsequent_mask(sz: int, device: Any = None, dtype: Any = None) -> Tensor:
-    return zeros(sz, sz, device=device, dtype=dtype).masked_fill(arange(sz) > arange(sz).unsqueeze(1), -math.inf)
+    places = arange(sz, device=device)
+    return zeros(sz, sz, device=device, dtype=dtype).masked_fill(places > places.unsqueeze(1), -math.inf)
 
 
 class _TransformerLayer(Module):

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pullback._core import Tensor
 from pullback._core.modes import no_grad
 from pullback._ops.creation import zeros
+from pullback._ops.devices import CPU
 from pullback._ops.joining import stack
 from pullback._ops.reductions import vector_norm
 
@@ -26,7 +27,9 @@ def get_total_norm(
     tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None
 ) -> Tensor:
     norms = [vector_norm(tensor, float(norm_type)) for tensor in _listed(tensors) if tensor.numel()]
-    total = vector_norm(stack(norms), float(norm_type)) if norms else zeros(())
+    if any(norm._gpu is not norms[0]._gpu for norm in norms):
+        norms = [norm.to(norms[0].device) for norm in norms]
+    total = vector_norm(stack(norms), float(norm_type)) if norms else zeros((), device=CPU)
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(
             f"The total norm of order {norm_type} of the gradients is non-finite, so it cannot be clipped"
@@ -39,9 +42,11 @@ def clip_grads_with_norm_(
     parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
     factor = float(max_norm) / (total_norm + 1e-6)
-    if not factor >= 1:  # a NaN norm spreads to every gradient, as in PyTorch
-        for gradient in _gradients(parameters):
-            gradient.mul_(factor)
+    if factor.is_cpu and factor >= 1:  # asking a GPU would be a wait
+        return
+    factor = factor.clamp_max(1)  # a NaN norm spreads to every gradient, as in PyTorch
+    for gradient in _gradients(parameters):
+        gradient.mul_(factor if factor._gpu is gradient._gpu else factor.to(gradient.device))
 
 
 def clip_grad_norm_(

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from pullback import linalg
-from pullback._core import Tensor, wrap
-from pullback._ops.creation import eye
+from pullback._core import Tensor
+from pullback._ops.creation import eye, placed
 from pullback._ops.joining import cat
 from pullback._ops.random import randn
 from pullback.nn.functional import normalize, pad
@@ -90,7 +90,7 @@ def _orthonormal_columns(matrix: Tensor) -> Tensor:
 def _reflections(x: Tensor) -> Tensor:
     """The product of the Householder reflections stored below the diagonal. The diagonal holds signs."""
     rows, columns = x.shape[-2:]
-    q = eye(rows, columns, dtype=x.dtype)
+    q = eye(rows, columns, dtype=x.dtype, device=x.device)
     for normal in reversed((x.tril(-1) + q).split(1, -1)):
         q = q - normal * (2 / (normal * normal).sum(-2, True)) * (normal.mT @ q)
     return q * x.diagonal(0, -2, -1).int().unsqueeze(-2)
@@ -115,7 +115,7 @@ class _Orthogonal(Module):
         if self.orthogonal_map == "householder":
             q = _reflections(x)
         else:
-            lower, identity = pad(x.tril(), (0, rows - columns)), eye(rows, dtype=x.dtype)
+            lower, identity = pad(x.tril(), (0, rows - columns)), eye(rows, dtype=x.dtype, device=x.device)
             skew = lower - lower.mT
             is_cayley = self.orthogonal_map == "cayley"
             q = (linalg.solve(identity - skew / 2, identity + skew / 2) if is_cayley else skew.matrix_exp())[
@@ -129,14 +129,16 @@ class _Orthogonal(Module):
         q = self._tall(Q)
         *batch, rows, columns = q.shape
         if hasattr(self, "base"):
-            self.base = _orthonormal_columns(cat([q, randn(*batch, rows, rows - columns, dtype=q.dtype)], -1))
-            return -eye(*Q.shape[-2:], dtype=q.dtype).expand(Q.shape).contiguous()
+            self.base = _orthonormal_columns(
+                cat([q, randn(*batch, rows, rows - columns, dtype=q.dtype, device=q.device)], -1)
+            )
+            return -eye(*Q.shape[-2:], dtype=q.dtype, device=q.device).expand(Q.shape).contiguous()
         if self.orthogonal_map != "householder":
             raise NotImplementedError(f"the {self.orthogonal_map} map cannot be assigned to without a trivialization")
-        packed, scales = np.linalg.qr(q._array, "raw")
-        x = wrap(packed.swapaxes(-1, -2).copy())
+        packed, scales = np.linalg.qr(q._host, "raw")
+        x = placed(packed.swapaxes(-1, -2).copy(), q)
         signs = x.diagonal(0, -2, -1)
-        signs.copy_(signs.sign().where(wrap(scales != 0), -signs.sign()))  # LAPACK skips a needless reflection
+        signs.copy_(signs.sign().where(placed(scales != 0, q), -signs.sign()))  # LAPACK skips a needless reflection
         return self._tall(x).contiguous()
 
 

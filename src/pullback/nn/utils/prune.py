@@ -143,7 +143,7 @@ class _ByAmount(BasePruningMethod):
         count = int(self.amount) if isinstance(self.amount, numbers.Integral) else round(self.amount * size)
         if count > size:
             raise ValueError(f"amount={self.amount} is more than the {size} that are left to prune")
-        spared = pullback.ones(size, dtype=pullback.bool)
+        spared = pullback.ones(size, dtype=pullback.bool, device=scores.device)
         spared[scores.reshape(-1).argsort()[:count]] = False
         return spared.view(scores.shape)
 
@@ -155,7 +155,7 @@ class L1Unstructured(_ByAmount):
 
 class RandomUnstructured(_ByAmount):
     def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
-        return default_mask * self._spared(pullback.rand(t.shape))
+        return default_mask * self._spared(pullback.rand(t.shape, device=t.device))
 
 
 class RandomStructured(_ByAmount):
@@ -166,7 +166,7 @@ class RandomStructured(_ByAmount):
         self.dim = dim
 
     def _rate(self, channels: Tensor) -> Tensor:
-        return pullback.rand(len(channels))
+        return pullback.rand(len(channels), device=channels.device)
 
     def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
         spared = self._spared(self._rate(_channels(t, self.dim)))

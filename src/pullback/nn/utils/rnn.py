@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback._core import Tensor, wrap
-from pullback._ops.creation import tensor
+from pullback._ops.creation import placed, tensor
 from pullback._ops.joining import stack
 from pullback.nn.functional._padding import pad
 
@@ -33,26 +33,34 @@ class PackedSequence(_Packed):
         return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
 
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
-        data = self.data.to(*args, **kwargs)
-        return self if data is self.data else self._replace(data=data)
+        return self._with(self.data.to(*args, **kwargs))
+
+    def _with(self, data: Tensor) -> PackedSequence:
+        """The orders follow the data to its device. `batch_sizes` stays on the CPU."""
+        if data is self.data:
+            return self
+        orders = [
+            each if each is None else each.to(data.device) for each in (self.sorted_indices, self.unsorted_indices)
+        ]
+        return type(self)(data, self.batch_sizes, *orders)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("cpu", "cuda", "double", "float", "half", "long", "int", "short", "char", "byte", "pin_memory"):
-            return lambda *args, **kwargs: self._replace(data=getattr(self.data, name)(*args, **kwargs))
+            return lambda *args, **kwargs: self._with(getattr(self.data, name)(*args, **kwargs))
         if name == "is_cuda":
             return self.data.is_cuda
         raise AttributeError(f"'PackedSequence' object has no attribute '{name}'")
 
 
 def invert_permutation(permutation: Tensor | None) -> Tensor | None:
-    return None if permutation is None else wrap(np.argsort(permutation._array))
+    return None if permutation is None else placed(np.argsort(permutation._host), permutation)
 
 
 def pack_padded_sequence(
     input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
     steps = input.transpose(0, 1) if batch_first else input
-    sizes = tensor(lengths).long()._array
+    sizes = tensor(lengths, device="cpu").long()._host
     if (
         steps.ndim < 2
         or not sizes.size
@@ -69,13 +77,13 @@ def pack_padded_sequence(
     is_present = np.arange(sizes.max())[:, None] < sizes[order]
     times, ranks = np.nonzero(is_present)
     data = steps.flatten(0, 1)[wrap(times * len(sizes) + order[ranks])]
-    return PackedSequence(data, wrap(is_present.sum(1)), None if enforce_sorted else wrap(order))
+    return PackedSequence(data, wrap(is_present.sum(1)), None if enforce_sorted else placed(order, data))
 
 
 def pad_packed_sequence(
     sequence: PackedSequence, batch_first: bool = False, padding_value: float = 0.0, total_length: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    data, counts = sequence.data, sequence.batch_sizes._array
+    data, counts = sequence.data, sequence.batch_sizes._host
     if total_length is not None and total_length < len(counts):
         raise ValueError(f"total_length={total_length} is less than the longest sequence, of length {len(counts)}")
     is_present = np.arange(counts[0]) < counts[:, None]
@@ -83,7 +91,7 @@ def pad_packed_sequence(
         raise RuntimeError(f"pad_packed_sequence: batch_sizes sum to {counts.sum()}, but data has {len(data)} rows")
     rows = np.full((total_length or len(counts), counts[0]), len(data))  # the row of padding comes after the data
     rows[np.nonzero(is_present)] = np.arange(len(data))
-    order = slice(None) if sequence.unsorted_indices is None else sequence.unsorted_indices._array
+    order = slice(None) if sequence.unsorted_indices is None else sequence.unsorted_indices._host
     rows = rows[:, order]
     padded = _lengthened(data, 0, 1, padding_value)[wrap((rows.T if batch_first else rows).copy())]
     return padded, wrap(is_present.sum(0)[order].copy())

@@ -22,7 +22,7 @@ def as_matrix(weight: Tensor, dim: int) -> Tensor:
 
 
 def random_directions(matrix: Tensor, eps: float) -> list[Tensor]:
-    return [normalize(randn(length, dtype=matrix.dtype), 2, 0, eps) for length in matrix.shape]
+    return [normalize(randn(length, dtype=matrix.dtype, device=matrix.device), 2, 0, eps) for length in matrix.shape]
 
 
 def require_iterations(count: int) -> None:

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from pullback._core import Tensor
-from pullback._ops.random import Generator, randperm
+from pullback._ops.generators import Generator
+from pullback._ops.random import randperm
 
 T_co = TypeVar("T_co", covariant=True)
 

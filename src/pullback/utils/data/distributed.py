@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Iterator, Sized
 
 import pullback
-from pullback._ops.random import Generator, randperm
+from pullback._ops.generators import Generator
+from pullback._ops.random import randperm
 from pullback.utils.data.sampler import Sampler, batch_count
 
 

@@ -8,7 +8,8 @@ from typing import Any, Generic
 
 from pullback._core import dtypes
 from pullback._ops.creation import as_tensor
-from pullback._ops.random import Generator, multinomial, randint, randperm
+from pullback._ops.generators import Generator
+from pullback._ops.random import multinomial, randint, randperm
 from pullback.utils.data.dataset import T_co
 
 _DRAWN_AT_ONCE = 4096  # so that a huge num_samples, the idiom for an endless loader, takes no memory

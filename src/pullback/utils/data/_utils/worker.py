@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pullback._kernels import set_num_threads
-from pullback._ops.random import manual_seed
+from pullback._ops.generators import manual_seed
 from pullback.utils.data._utils.fetch import Exhausted, Fetcher
 
 if TYPE_CHECKING:

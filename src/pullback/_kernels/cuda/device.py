@@ -1,0 +1,163 @@
+"""One GPU: running kernels on it, and moving arrays to and from it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from .. import checks, dispatch
+from ..reference import Array, Shape
+from ..reference.memory import is_dense
+from . import gpu, in_use
+from .faults import Faults
+from .fused import FUSED
+
+
+class Gpu:
+    """Within `with gpu:` it is CuPy's current device, and no other thread launches on it."""
+
+    xp = cupy
+
+    def __init__(self, index: int) -> None:
+        self.index, self.name = index, f"cuda:{index}"
+        self.peak_used = self.peak_held = 0  # bytes of CuPy's pool
+        self.is_blocking = os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"  # errors are raised at the op itself
+        self._lock = threading.RLock()
+        self._left: list[int] = []  # the current device, before each `with` in progress
+        with self:
+            self._faults = Faults()
+
+    def __repr__(self) -> str:
+        return f"<gpu {self.name}>"
+
+    def __enter__(self) -> None:
+        current = runtime.getDevice()
+        if current != self.index:
+            runtime.setDevice(self.index)
+        self._lock.acquire()
+        self._left.append(current)
+
+    def __exit__(self, *exception: object) -> None:
+        previous = self._left.pop()
+        self._lock.release()
+        if previous != self.index:
+            runtime.setDevice(previous)
+
+    def run(self, kernel: dispatch.Kernel, args: tuple[Any, ...], out: Array = None) -> Any:
+        """The result of `kernel`, in new memory. With `out`, that of a pointwise kernel is written there."""
+        with self:
+            result = self._compute(kernel, args, out)
+            if self.is_blocking:
+                self._faults.raise_first()
+            return result
+
+    def _compute(self, kernel: dispatch.Kernel, args: tuple[Any, ...], out: Array) -> Any:
+        fused = FUSED.get(kernel.name) if kernel.is_tuned else None
+        if fused is not None:
+            result = fused(self, *args) if out is None else fused(self, *args, out=out)
+            if result is not NotImplemented:
+                return result
+        result = kernel.run_widened(args)
+        if result is NotImplemented:
+            result = _owned(kernel.reference(cupy, *args), args)
+        if out is not None:
+            cupy.copyto(out, result, "unsafe")
+        return result
+
+    def fault_slot(self, explain: checks.Explain) -> Array:
+        """Two zeros, which a kernel that meets bad data sets to 1 and the offending value. See faults.py."""
+        with self:
+            return self._faults.new_slot(explain)
+
+    def require(self, ok: Array, explain: checks.Explain, value: Array = None) -> None:
+        with self:
+            slot = self._faults.new_slot(explain)
+            cupy.copyto(slot[0], ~ok)
+            if value is not None:
+                cupy.copyto(slot[1], value, "unsafe")
+            if self.is_blocking:
+                self._faults.raise_first()
+
+    def wait(self) -> None:
+        """Return when all that was launched has run, or raise what went wrong in it."""
+        with self:
+            cupy.cuda.Device(self.index).synchronize()
+            self._faults.raise_first()
+
+    def upload(self, array: Array) -> Array:
+        with self:
+            return _in_memory_order(array, lambda dense: cupy.array(dense, order="C"))
+
+    def download(self, array: Array) -> Array:
+        with self:
+            self._faults.raise_first()
+            return _in_memory_order(array, lambda dense: dense.get())
+
+    def fetch(self, array: Array) -> Array:
+        """A copy of an array of another GPU."""
+        source = gpu(array.data.device_id)
+        with source:
+            array = array if is_dense(array) else array.copy()
+            source.wait()
+        with self:
+            copy = _in_memory_order(array, lambda dense: cupy.array(dense, order="C"))
+            self.wait()  # the source's own work, which may reuse that memory, does not queue behind this copy
+            return copy
+
+    def restrided(self, array: Array, shape: Shape, strides: Shape, offset: int = 0) -> Array:
+        """A view of any layout, in bytes from the first element of `array`. The caller checks the bounds."""
+        return cupy.ndarray(shape, array.dtype, array.data + offset, strides)
+
+    def view_owned_by(self, array: Array, owner: object) -> Array:
+        """A view that keeps `owner` alive, as do all views of it."""
+        extent = sum((n - 1) * step for n, step in zip(array.shape, array.strides)) + array.itemsize
+        block = cupy.cuda.UnownedMemory(array.data.ptr, extent if array.size else 0, owner, self.index)
+        return cupy.ndarray(array.shape, array.dtype, cupy.cuda.MemoryPointer(block, 0), array.strides)
+
+
+def _in_memory_order(array: Array, move: Callable[[Array], Array]) -> Array:
+    """`move` makes C-ordered copies. This gives one whose axes lie in memory as those of a dense `array` do."""
+    if array.flags.c_contiguous or not is_dense(array):
+        return move(array)
+    order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    return move(array.transpose(order)).transpose(np.argsort(order).tolist())
+
+
+def _owned(result: Any, args: tuple[Any, ...]) -> Any:
+    """`result` as arrays that fill their memory and share none with `args`."""
+    if isinstance(result, (tuple, list)):
+        return tuple([_owned(part, args) for part in result])
+    if result is None:
+        return None
+    block = result.data.mem
+    if (
+        is_dense(result)
+        and (result.base is None or result.base.nbytes == result.nbytes)
+        and not any(isinstance(arg, cupy.ndarray) and arg.data.mem is block for arg in args)
+    ):
+        return result
+    return result.copy()
+
+
+def _tracking(allocate: Callable[[int], Any]) -> Callable[[int], Any]:
+    """CuPy's pool keeps no peak."""
+    pool = cupy.get_default_memory_pool()
+
+    def tracked(size: int) -> Any:
+        block = allocate(size)
+        if (owner := in_use.get(runtime.getDevice())) is not None:
+            owner.peak_used = max(owner.peak_used, pool.used_bytes())
+            owner.peak_held = max(owner.peak_held, pool.total_bytes())
+        return block
+
+    return tracked
+
+
+cupy.cuda.set_allocator(_tracking(cupy.cuda.get_allocator()))
+dispatch.accept_gpu_arrays(cupy.ndarray, lambda array: gpu(array.data.device_id))
