@@ -174,6 +174,9 @@ def ge(xp: Namespace, a: Array, b: Array) -> Array:
 
 
 def where(xp: Namespace, mask: Array, a: Array, b: Array) -> Array:
+    for branch in (a, b):
+        if isinstance(branch, xp.ndarray) and branch.dtype.kind == "V":  # a Python float would promote bfloat16
+            return xp.where(mask, as_array(xp, a, branch.dtype), as_array(xp, b, branch.dtype))
     return xp.where(mask, a, b)
 
 

@@ -2,8 +2,8 @@
 
 import math
 
+from ..checks import require
 from . import Array, Namespace, Shape
-from .checks import require
 from .convolution import taps
 from .rows import add_at
 

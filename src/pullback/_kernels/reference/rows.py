@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
+from ..checks import require
 from . import Array, Namespace, Shape
-from .checks import require
 
 
 def out_of_bounds(dim: int, size: int, index: int) -> IndexError:

@@ -1,6 +1,22 @@
-"""Hand-written CUDA for the common kernels, by name."""
+"""The kernels that have CUDA code or cuBLAS calls of their own. See docs/gpu-kernels.md.
 
-from collections.abc import Callable
-from typing import Any
+`FUSED[name](gpu, *args)` computes what the reference of that name does, or returns NotImplemented. None of them waits
+for the GPU, and the same inputs in the same layouts give the same bits.
+"""
 
-FUSED: dict[str, Callable[..., Any]] = {}
+from . import (
+    attention,
+    convolution,
+    dropout,
+    inspection,
+    memory,
+    norms,
+    optimizers,
+    pointwise,
+    products,
+    recurrent,
+    reductions,
+    rows,
+    windows,
+)
+from .launch import FUSED as FUSED

@@ -1,0 +1,174 @@
+"""Describing strided arrays to kernels: the host's side of layouts.cuh and teams.cuh.
+
+Strides count elements here. Plans depend on shapes and strides alone, so they are cached, and so that the order of a
+sum is the same on every GPU.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from ...reference import Array, Shape
+from .launch import BLOCK, MAX_DIMS, RUN, DeclinedError, ceil_div, expect, grid_for, record
+
+WARP = 32
+BUSY_BLOCKS = 1024  # enough to fill a large GPU
+SHORT_TURN, LONG_TURN = 8, 1024  # the fewest and the most elements that one thread should sum
+MAX_GRID_Y = 65535
+
+Axis = tuple[int, Shape]  # a size, and each operand's stride
+View = tuple[Shape, Shape, np.dtype]  # an array's shape, strides in bytes, and dtype
+
+planned = functools.lru_cache(maxsize=4096)
+
+
+class Plan(NamedTuple):
+    grid: Shape
+    record: np.ndarray
+
+
+def view_of(array: Array) -> View:
+    return array.shape, array.strides, array.dtype
+
+
+def strides_of(view: View | None, shape: Shape) -> Shape:
+    """The strides of a view that is broadcast to `shape`. None stands for a scalar."""
+    if view is None:
+        return (0,) * len(shape)
+    sizes, strides, dtype = view
+    missing = len(shape) - len(sizes)
+    expect(missing >= 0 and all(size in (1, whole) for size, whole in zip(sizes, shape[missing:])))
+    return (0,) * missing + tuple(0 if size == 1 else step // dtype.itemsize for size, step in zip(sizes, strides))
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise DeclinedError from None
+
+
+def dense_strides(shape: Shape, order: Iterable[int] | None = None) -> Shape:
+    """Those of a new array whose axes lie in memory in `order`, outermost first."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(list(range(len(shape)) if order is None else order)):
+        strides[axis] = step
+        step *= shape[axis]
+    return tuple(strides)
+
+
+def memory_order(view: View) -> Shape | None:
+    """The axes of a dense view, outermost first. None if it has gaps, or is in C order."""
+    shape = view[0]
+    strides = strides_of(view, shape)
+    order = tuple(sorted(range(len(shape)), key=lambda axis: -strides[axis]))
+
+    def lies_in(dense: Shape) -> bool:
+        return all(size == 1 or step == wanted for size, step, wanted in zip(shape, strides, dense))
+
+    return order if lies_in(dense_strides(shape, order)) and not lies_in(dense_strides(shape)) else None
+
+
+def empty_in_order(shape: Shape, dtype: Any, order: Shape | None) -> Array:
+    if order is None:
+        return cupy.empty(shape, dtype)
+    places = [order.index(axis) for axis in range(len(shape))]
+    return cupy.empty(tuple([shape[axis] for axis in order]), dtype).transpose(places)
+
+
+def merged_axes(shape: Shape, *strides: Shape, reorder: bool = False) -> list[Axis]:
+    """As few axes as cover the same elements, innermost first. `reorder` follows the first operand's memory."""
+    axes = [axis for axis in zip(shape, zip(*strides)) if axis[0] != 1][::-1]
+    if reorder:
+        axes.sort(key=lambda axis: abs(axis[1][0]))
+    merged: list[Axis] = []
+    for size, steps in axes:
+        if merged and all(step == inner * merged[-1][0] for step, inner in zip(steps, merged[-1][1])):
+            merged[-1] = merged[-1][0] * size, merged[-1][1]
+        else:
+            merged.append((size, steps))
+    return merged or [(1, (0,) * len(strides))]
+
+
+def _layout_fields(axes: Sequence[Axis]) -> list[int]:
+    expect(len(axes) <= MAX_DIMS)
+    fields = [math.prod(size for size, _ in axes), len(axes)]
+    for size, steps in axes:
+        fields += [size, *steps]
+    return fields + [0] * (MAX_DIMS - len(axes)) * (1 + len(axes[0][1]))
+
+
+@planned
+def plan_layout(shape: Shape, *strides: Shape, reorder: bool = False) -> Plan:
+    """A `Layout`, for a thread per element."""
+    return Plan(grid_for(math.prod(shape)), record(_layout_fields(merged_axes(shape, *strides, reorder=reorder))))
+
+
+def plan_runs(shape: Shape, *strides: Shape) -> Plan:
+    """A `Runs`, for a thread per run of elements that are adjacent in the first operand."""
+    (length, steps), *outer = merged_axes(shape, *strides, reorder=True)
+    fields = _layout_fields([(ceil_div(length, RUN), tuple(RUN * step for step in steps)), *outer])
+    return Plan(grid_for(fields[0]), record([*fields, length, *steps]))
+
+
+@planned
+def plan_views(first: View, *others: View | None) -> Plan:
+    """The `Runs` of views that are broadcast to the first."""
+    return plan_runs(first[0], *[strides_of(view, first[0]) for view in (first, *others)])
+
+
+class Groups(NamedTuple):
+    grid: Shape
+    record: np.ndarray
+    total: int
+    splits: int  # how many teams share each group
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def _splits(length: int, team: int, blocks: int) -> int:
+    to_fill = min(ceil_div(BUSY_BLOCKS, blocks), length // (team * SHORT_TURN))
+    for_accuracy = ceil_div(length, team * LONG_TURN)
+    # Beyond about the square root, combining the shares would cost more than computing them.
+    return max(1, min(max(to_fill, for_accuracy), math.isqrt(length) // 2, MAX_GRID_Y))
+
+
+def reduced_axes(shape: Shape, strides: Shape, axes: Shape) -> list[Axis]:
+    return merged_axes(tuple(n if axis in axes else 1 for axis, n in enumerate(shape)), strides, reorder=True)
+
+
+@planned
+def plan_groups(shape: Shape, axes: Shape, strides: Shape | None = None, may_split: bool = False) -> Groups:
+    """A `Groups` of the elements that differ only along `axes`, which must merge into at most two."""
+    expect(0 not in shape)
+    strides = dense_strides(shape) if strides is None else strides
+    kept_shape = tuple(1 if axis in axes else n for axis, n in enumerate(shape))
+    kept = merged_axes(kept_shape, strides, dense_strides(kept_shape), reorder=True)
+    (row, (step,)), *outer = reduced_axes(shape, strides, axes)
+    expect(len(outer) <= 1)
+    rows, (row_stride,) = outer[0] if outer else (1, (0,))
+    total, length = math.prod(kept_shape), rows * row
+
+    # Neighbouring threads must read neighbouring memory, be that of one group or of several.
+    team = min(_power_of_two(ceil_div(length, SHORT_TURN)), BLOCK)
+    if total > 1 and abs(kept[0][1][0]) < abs(step):
+        team = min(team, BLOCK // min(_power_of_two(total), WARP))
+        spacing = BLOCK // team
+    else:
+        team, spacing = max(team, min(_power_of_two(length), WARP)), 1
+    blocks = ceil_div(total, BLOCK // team)
+    expect(blocks < 2**31)
+    share = ceil_div(length, team * (_splits(length, team, blocks) if may_split else 1)) * team
+    splits = ceil_div(length, share)
+
+    hop = team % row
+    walk = [row, row_stride, step, hop, team // row * row_stride + hop * step]
+    return Groups((blocks, splits), record([*_layout_fields(kept), length, share, team, spacing, *walk]), total, splits)

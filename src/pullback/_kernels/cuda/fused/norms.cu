@@ -1,0 +1,142 @@
+// Batch and layer normalisation. A group is a channel with one weight, or a row with a weight for each position.
+// If groups are split, a first launch leaves a pair of doubles for each share.
+struct Pair {
+    double first, second;
+};
+
+DEVICE bool is_finite(double x) { return x - x == 0; }
+
+// The mean and the variance of a team's share, in two passes. The second also corrects the rounding of the first.
+DEVICE Pair moments_of_share(const Team& team, const T* x) {
+    Real total = 0, drift = 0, squares = 0;
+    team.each([&](Index at, Index) { total += Real(x[at]); });
+    const Real count = Real(team.count), rough = team.sum(total) / count;
+    team.each([&](Index at, Index) {
+        const Real centred = Real(x[at]) - rough;
+        drift += centred;
+        squares += centred * centred;
+    });
+    drift = team.sum(drift) / count;
+    squares = team.sum(squares) / count;
+    if (!is_finite(drift * drift)) return {rough, squares};
+    return {(double)rough + drift, larger(squares - drift * drift, Real(0))};
+}
+
+DEVICE Pair moments_of_group(const Team& team, const Pair* shares) {
+    const double length = (double)team.groups.length, first = shares[team.slot].first;
+    const double pivot = is_finite(first) ? first : 0;  // so that equal means give exactly that mean
+    double total = 0, squares = 0;
+    team.each_share([&](Index split) {
+        total += (double)team.count_of_share(split) * (shares[team.slot_of_share(split)].first - pivot);
+    });
+    const double mean = pivot + team.sum(total) / length;
+    team.each_share([&](Index split) {
+        const Pair share = shares[team.slot_of_share(split)];
+        squares += (double)team.count_of_share(split) * (share.second + (share.first - mean) * (share.first - mean));
+    });
+    return {mean, team.sum(squares) / length};
+}
+
+KERNEL measure_shares(const Groups groups, const T* x, Pair* shares) {
+    const Team team(groups);
+    const Pair moments = moments_of_share(team, x);
+    if (team.is_leader()) shares[team.slot_of_share(blockIdx.y)] = moments;
+}
+
+KERNEL normalise(const Groups groups, bool by_position, double eps, const T* __restrict__ x,
+                 const T* __restrict__ weight, const T* __restrict__ bias, const Pair* shares, T* __restrict__ y,
+                 T* means, T* variances) {
+    const Team team(groups);
+    const Pair moments = shares ? moments_of_group(team, shares) : moments_of_share(team, x);
+    const Real mean = Real(moments.first), variance = Real(moments.second), scale = 1 / sqrt(variance + Real(eps));
+    if (team.is_leader() && blockIdx.y == 0) {
+        means[team.slot] = T(mean);
+        variances[team.slot] = T(variance);
+    }
+    team.each([&](Index at, Index position) {
+        const Index parameter = by_position ? position : team.slot;
+        Real value = (Real(x[at]) - mean) * scale;
+        if (weight) value *= Real(weight[parameter]);
+        if (bias) value += Real(bias[parameter]);
+        y[at] = T(value);
+    });
+}
+
+// One group of the backward pass. `weight` is null unless it goes by position.
+struct Slopes {
+    const T *g, *x, *weight;
+    Real mean, scale;
+
+    DEVICE Real unit(Index at) const { return (Real(x[at]) - mean) * scale; }
+    DEVICE Real slope(Index at, Index position) const {
+        return weight ? Real(g[at]) * Real(weight[position]) : Real(g[at]);
+    }
+
+    // The sums of the slope, and of the slope times the normalised input.
+    DEVICE Pair sums_of_share(const Team& team) const {
+        Real plain = 0, weighted = 0;
+        team.each([&](Index at, Index position) {
+            const Real h = slope(at, position);
+            plain += h;
+            weighted += h * unit(at);
+        });
+        plain = team.sum(plain);
+        return {plain, team.sum(weighted)};
+    }
+};
+
+DEVICE Real scale_of(T variance, double eps) { return 1 / sqrt(Real(variance) + Real(eps)); }
+
+DEVICE Pair sums_of_group(const Team& team, const Pair* shares) {
+    Pair sums = {0, 0};
+    team.each_share([&](Index split) {
+        sums.first += shares[team.slot_of_share(split)].first;
+        sums.second += shares[team.slot_of_share(split)].second;
+    });
+    sums.first = team.sum(sums.first);
+    return {sums.first, team.sum(sums.second)};
+}
+
+KERNEL sum_shares(const Groups groups, bool by_position, double eps, const T* g, const T* x, const T* weight,
+                  const T* means, const T* variances, Pair* shares) {
+    const Team team(groups);
+    const Slopes slopes = {g, x, by_position ? weight : nullptr, Real(means[team.slot]),
+                           scale_of(variances[team.slot], eps)};
+    const Pair sums = slopes.sums_of_share(team);
+    if (team.is_leader()) shares[team.slot_of_share(blockIdx.y)] = sums;
+}
+
+// A channel's sums are also the gradients of its parameters.
+KERNEL normalise_backward(const Groups groups, bool by_position, double eps, const T* __restrict__ g,
+                          const T* __restrict__ x, const T* __restrict__ weight, const T* means, const T* variances,
+                          const Pair* shares, T* __restrict__ dx, T* dweight, T* dbias) {
+    const Team team(groups);
+    const Slopes slopes = {g, x, by_position ? weight : nullptr, Real(means[team.slot]),
+                           scale_of(variances[team.slot], eps)};
+    const Pair sums = shares ? sums_of_group(team, shares) : slopes.sums_of_share(team);
+    if (!by_position && team.is_leader() && blockIdx.y == 0) {
+        dbias[team.slot] = T(Real(sums.first));
+        dweight[team.slot] = T(Real(sums.second));
+    }
+    const Real level = Real(sums.first) / Real(groups.length), tilt = Real(sums.second) / Real(groups.length);
+    const Real factor = weight && !by_position ? slopes.scale * Real(weight[team.slot]) : slopes.scale;
+    team.each([&](Index at, Index position) {
+        dx[at] = T((slopes.slope(at, position) - level - slopes.unit(at) * tilt) * factor);
+    });
+}
+
+// For layer norm. Here a group is a column, so a position is a row.
+KERNEL sum_columns(const Groups groups, double eps, const T* g, const T* x, const T* means, const T* variances,
+                   Real* dweight_shares, Real* dbias_shares) {
+    const Team team(groups);
+    Real plain = 0, weighted = 0;
+    team.each([&](Index at, Index row) {
+        plain += Real(g[at]);
+        weighted += Real(g[at]) * ((Real(x[at]) - Real(means[row])) * scale_of(variances[row], eps));
+    });
+    plain = team.sum(plain);
+    weighted = team.sum(weighted);
+    if (!team.is_leader()) return;
+    dbias_shares[team.slot_of_share(blockIdx.y)] = plain;
+    dweight_shares[team.slot_of_share(blockIdx.y)] = weighted;
+}

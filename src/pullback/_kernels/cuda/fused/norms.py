@@ -1,0 +1,82 @@
+"""Batch and layer normalisation. `by_position` tells layer norm, whose weights vary within a group."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import cupy
+import numpy as np
+
+from ...reference import Array, Shape
+from .launch import FLOATS, Program, expect, expect_like, launch, real_of, register
+from .layouts import Groups, plan_groups, planned
+from .memory import contiguous
+from .reductions import combine_partials
+
+program = Program("norms.cu", FLOATS)
+
+
+@planned
+def _plan(by_position: bool, shape: Shape) -> tuple[Groups, Shape, Shape]:
+    """The groups, and the shapes of a parameter and of a statistic."""
+    if by_position:
+        expect(len(shape) >= 1)
+        return plan_groups(shape, (len(shape) - 1,), may_split=True), shape[-1:], (*shape[:-1], 1)
+    expect(len(shape) >= 2)
+    return plan_groups(shape, (0, *range(2, len(shape))), may_split=True), shape[1:2], shape[1:2]
+
+
+def _room_for_shares(groups: Groups) -> Array | None:
+    return cupy.empty((groups.splits, groups.total, 2), np.float64) if groups.splits > 1 else None
+
+
+def _normalise(
+    by_position: bool, gpu: Any, x: Array, weight: Array | None, bias: Array | None, eps: float
+) -> tuple[Array, Array, Array]:
+    dtype = x.dtype
+    kernel = program.kernel("normalise", dtype)
+    groups, parameter_shape, statistic_shape = _plan(by_position, x.shape)
+    expect_like(dtype, parameter_shape, weight, bias)
+    x, weight, bias = contiguous(x), contiguous(weight), contiguous(bias)
+    shares = _room_for_shares(groups)
+    if shares is not None:
+        launch(program.kernel("measure_shares", dtype), groups.grid, groups.record, x, shares)
+    results = cupy.empty(x.shape, dtype), cupy.empty(statistic_shape, dtype), cupy.empty(statistic_shape, dtype)
+    launch(kernel, groups.grid, groups.record, by_position, float(eps), x, weight, bias, shares, *results)
+    return results
+
+
+def _sum_columns(g: Array, x: Array, mean: Array, var: Array, eps: float, dweight: Array, dbias: Array) -> None:
+    columns = plan_groups((mean.size, dweight.size), (0,), may_split=True)
+    shares = [cupy.empty((columns.splits, columns.total), real_of(x.dtype)) for _ in range(2)]
+    launch(program.kernel("sum_columns", x.dtype), columns.grid, columns.record, eps, g, x, mean, var, *shares)
+    combine_partials(shares[0], dweight)
+    combine_partials(shares[1], dbias)
+
+
+def _normalise_backward(
+    by_position: bool, gpu: Any, g: Array, x: Array, weight: Array | None, mean: Array, var: Array, eps: float
+) -> tuple[Array, Array, Array]:
+    dtype = x.dtype
+    kernel = program.kernel("normalise_backward", dtype)
+    groups, parameter_shape, statistic_shape = _plan(by_position, x.shape)
+    expect_like(dtype, x.shape, g)
+    expect_like(dtype, parameter_shape, weight)
+    expect_like(dtype, statistic_shape, mean, var)
+    g, x, weight, mean, var = map(contiguous, (g, x, weight, mean, var))
+    shares = _room_for_shares(groups)
+    args = groups.record, by_position, float(eps), g, x, weight, mean, var, shares
+    if shares is not None:
+        launch(program.kernel("sum_shares", dtype), groups.grid, *args)
+    dx, dweight, dbias = (cupy.empty(shape, dtype) for shape in (x.shape, parameter_shape, parameter_shape))
+    launch(kernel, groups.grid, *args, dx, dweight, dbias)
+    if by_position:
+        _sum_columns(g, x, mean, var, float(eps), dweight, dbias)
+    return dx, dweight, dbias
+
+
+register("batch_norm", partial(_normalise, False))
+register("layer_norm", partial(_normalise, True))
+register("batch_norm_backward", partial(_normalise_backward, False))
+register("layer_norm_backward", partial(_normalise_backward, True))

@@ -1,0 +1,70 @@
+// Element types and scalar functions. launch.py defines the macros, and puts the .cuh files before each source.
+#define DEVICE __device__ __forceinline__
+#define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK)
+
+typedef long long Index;
+typedef unsigned long long Word;
+
+// The 16-bit floats convert in integer arithmetic, which needs no header. Both round to nearest, ties to even.
+struct Half {
+    unsigned short bits;
+
+    Half() = default;
+    DEVICE explicit Half(float x) {
+        const unsigned size = __float_as_uint(x) & 0x7fffffffu;
+        unsigned rounded = (size - 0x38000000u + 0xfffu + (size >> 13 & 1)) >> 13;
+        if (size < 0x38800000u) rounded = (unsigned)rintf(fabsf(x) * 16777216.0f);  // subnormal, in units of 2^-24
+        if (size >= 0x477ff000u) rounded = size > 0x7f800000u ? 0x7e00u : 0x7c00u;
+        bits = (unsigned short)(rounded | (__float_as_uint(x) >> 16 & 0x8000u));
+    }
+    DEVICE explicit operator float() const {
+        const unsigned size = bits & 0x7fffu;
+        unsigned wide = (size << 13) + (size >= 0x7c00u ? 0x70000000u : 0x38000000u);
+        if (size < 0x400u) wide = __float_as_uint((float)size * (1.0f / 16777216.0f));
+        return __uint_as_float(wide | (bits & 0x8000u) << 16);
+    }
+};
+
+struct BFloat {
+    unsigned short bits;
+
+    BFloat() = default;
+    DEVICE explicit BFloat(float x) {
+        const unsigned wide = __float_as_uint(x);
+        bits = (unsigned short)(x != x ? 0x7fc0u : (wide + 0x7fffu + (wide >> 16 & 1)) >> 16);
+    }
+    DEVICE explicit operator float() const { return __uint_as_float((unsigned)bits << 16); }
+};
+
+typedef ELEMENT T;  // in memory
+typedef REAL Real;  // in arithmetic
+
+template <class V>
+DEVICE V smaller(V a, V b) {
+    return a != a || a < b ? a : b;  // a NaN on either side wins
+}
+
+template <class V>
+DEVICE V larger(V a, V b) {
+    return a != a || a > b ? a : b;
+}
+
+#if FLOATING
+DEVICE Real infinite() { return Real(__uint_as_float(0x7f800000u)); }
+
+DEVICE Real sigmoid(Real x) {
+    const Real decay = exp(-fabs(x));
+    return (x < 0 ? decay : Real(1)) / (1 + decay);
+}
+
+// Starting from the nearer end makes the weights 0 and 1 exact.
+DEVICE Real interpolate(Real a, Real b, Real weight) {
+    return fabs(weight) < Real(0.5) ? a + weight * (b - a) : b - (b - a) * (1 - weight);
+}
+#endif
+
+// Any of the threads that meet bad data may be the one whose value stays.
+DEVICE void report_fault(Index* slot, Index value) {
+    slot[0] = 1;
+    slot[1] = value;
+}

@@ -1,0 +1,114 @@
+"""The geometry of sliding windows, and pooling."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from ...reference import Array, Shape
+from ...reference.pooling import bad_pooling_index
+from .launch import BLOCK, FLOATS, Program, ceil_div, expect, expect_like, fused, grid_for, launch, record
+from .layouts import BUSY_BLOCKS, planned
+from .memory import contiguous, fill
+
+LARGEST = 1 << 30  # within one plane, kernels count in 32 bits
+PLANES_PER_THREAD = 8
+
+program = Program("windows.cu", FLOATS)
+
+
+class Windows(NamedTuple):
+    record: np.ndarray
+    output_size: Shape
+    inputs: int
+    outputs: int
+    taps: int
+
+
+@planned
+def plan_windows(
+    size: Shape, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, output_size: Shape | None = None
+) -> Windows:
+    """Without `output_size`, every window that fits the padded input counts."""
+    rank = len(size)
+    expect(1 <= rank <= 3 and all(len(sizes) == rank for sizes in (kernel, stride, padding, dilation)))
+    expect(min(*size, *kernel, *stride, *dilation) >= 1 and min(padding) >= 0)
+    spans = list(zip(size, kernel, stride, padding, dilation))
+    if output_size is None:
+        output_size = tuple((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in spans)
+    expect(len(output_size) == rank and min(output_size) >= 1)
+    fields = [1, 1, 1, 1, 0, 1, 1, 1] * (3 - rank)
+    for (n, k, s, p, d), out in zip(spans, output_size):
+        expect(n + p + out * s + k * d < LARGEST)
+        fields += [n, out, k, s, p, d, s // math.gcd(s, d), d // math.gcd(s, d)]
+    inputs, outputs, taps = math.prod(size), math.prod(output_size), math.prod(kernel)
+    expect(max(inputs, outputs, taps) < LARGEST)
+    return Windows(record([*fields, inputs, outputs, taps], np.int32), output_size, inputs, outputs, taps)
+
+
+@planned
+def plan_patches(
+    images: int, channels: int, threads_per_plane: int, first: int, count: int, strides: Shape
+) -> tuple[Shape, np.ndarray]:
+    """The grid and the `Patches` of `unfold` or `fold`. The strides are those of an image, a channel and a tap."""
+    planes = images * channels
+    lanes = min(planes, max(ceil_div(planes, PLANES_PER_THREAD), ceil_div(BUSY_BLOCKS * BLOCK, threads_per_plane)))
+    return grid_for(lanes * threads_per_plane), record([planes, channels, lanes, first, count, *strides])
+
+
+def _pooling_windows(shape: Shape, kernel: Shape, *geometry: Shape) -> tuple[Windows, Shape]:
+    """The windows, and the shape of the result."""
+    expect(0 < len(kernel) <= len(shape) and 0 not in shape)
+    windows = plan_windows(shape[-len(kernel) :], tuple(kernel), *map(tuple, geometry))
+    return windows, (*shape[: -len(kernel)], *windows.output_size)
+
+
+@fused
+def max_pool(
+    gpu: Any, x: Array, kernel: Shape, stride: Shape, padding: Shape, dilation: Shape, output_size: Shape
+) -> tuple[Array, Array]:
+    pool = program.kernel("max_pool", x.dtype)
+    windows, shape = _pooling_windows(x.shape, kernel, stride, padding, dilation, output_size)
+    y, indices = cupy.empty(shape, x.dtype), cupy.empty(shape, np.int64)
+    launch(pool, grid_for(y.size), windows.record, y.size, contiguous(x), y, indices)
+    return y, indices
+
+
+@fused
+def max_pool_backward(gpu: Any, g: Array, indices: Array, input_shape: Shape) -> Array:
+    kernel = program.kernel("sum_wins", g.dtype)
+    expect(g.ndim >= 2 and g.size and g.shape[:2] == tuple(input_shape[:2]))
+    expect_like(np.dtype(np.int64), g.shape, indices)
+    planes, inputs, outputs = math.prod(g.shape[:2]), math.prod(input_shape[2:]), math.prod(g.shape[2:])
+    expect(inputs > 0 and outputs < LARGEST)
+    dx = cupy.empty(input_shape, g.dtype)
+    args = planes, int(inputs), outputs, contiguous(indices), fill(cupy.empty((dx.size, 2), np.int32), 0)
+    fault = gpu.fault_slot(lambda _: bad_pooling_index(inputs))
+    launch(program.kernel("bound_wins", g.dtype), grid_for(g.size), *args, fault)
+    launch(kernel, grid_for(dx.size), *args, contiguous(g), dx)
+    return dx
+
+
+@fused
+def sum_pool(gpu: Any, x: Array, kernel: Shape, stride: Shape, padding: Shape, output_size: Shape) -> Array:
+    pool = program.kernel("sum_pool", x.dtype)
+    windows, shape = _pooling_windows(x.shape, kernel, stride, padding, (1,) * len(kernel), output_size)
+    y = cupy.empty(shape, x.dtype)
+    launch(pool, grid_for(y.size), windows.record, y.size, contiguous(x), y)
+    return y
+
+
+@fused
+def sum_pool_backward(gpu: Any, g: Array, input_shape: Shape, kernel: Shape, stride: Shape, padding: Shape) -> Array:
+    """This folds patches in which every tap holds `g`."""
+    fold, rank = program.kernel("fold", g.dtype), len(kernel)
+    windows, shape = _pooling_windows(tuple(input_shape), kernel, stride, padding, (1,) * rank, g.shape[-rank:])
+    expect(g.shape == shape)
+    outputs = windows.outputs
+    grid, patches = plan_patches(g.size // outputs, 1, windows.inputs, 0, outputs, (outputs, 0, 0))
+    dx = cupy.empty(input_shape, g.dtype)
+    launch(fold, grid, windows.record, patches, contiguous(g), dx)
+    return dx
