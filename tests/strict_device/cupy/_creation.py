@@ -25,7 +25,7 @@ from cupy._traffic import record
 __all__ = [
     *("arange", "array", "asarray", "ascontiguousarray", "asfortranarray", "asnumpy", "copy", "copyto", "empty"),
     *("empty_like", "eye", "full", "full_like", "identity", "indices", "linspace", "ones", "ones_like", "tri"),
-    *("zeros", "zeros_like"),
+    *("fromiter", "zeros", "zeros_like"),
 ]
 
 
@@ -132,6 +132,10 @@ def array(obj, dtype=None, copy=True, order="K", *, blocking=False):
     if blocking:
         record("sync", "blocking upload")
     return x
+
+
+def fromiter(*args, **kwargs):
+    return array(np.fromiter(*args, **kwargs))
 
 
 def _from_interface(obj):
