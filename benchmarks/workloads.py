@@ -20,6 +20,7 @@ import torch.nn.functional as F
 rng = np.random.default_rng(0)
 WORKLOADS = {}
 DROPOUT = 0.1  # off while gradients are compared, since the two libraries' random streams differ
+BATCH_SCALE = 1  # multiplies the batches of dcgan and bert
 TRAINED = []  # the parameters of the workload in this process
 
 
@@ -175,7 +176,8 @@ def dcgan():
         layers += [nn.ConvTranspose2d(c, c // 2, 4, 2, 1, bias=False), nn.BatchNorm2d(c // 2), nn.ReLU(True)]
     maker = seeded(nn.Sequential(*layers, nn.ConvTranspose2d(32, 3, 4, 2, 1, bias=False), nn.Tanh()))
     critic = critic_of(nn.BatchNorm2d)
-    real, noise, label = normal(32, 3, 64, 64).tanh(), normal(32, 100, 1, 1), torch.ones(32)
+    batch = 32 * BATCH_SCALE
+    real, noise, label = normal(batch, 3, 64, 64).tanh(), normal(batch, 100, 1, 1), torch.ones(batch)
     for_maker = torch.optim.Adam(maker.parameters(), lr=2e-5, betas=(0.5, 0.999))
     for_critic = torch.optim.Adam(critic.parameters(), lr=2e-5, betas=(0.5, 0.999))
 
@@ -236,14 +238,15 @@ def bert():
             }
         )
     )
-    tokens, labels = integers(8000, 16, 128), integers(2, 16)
+    batch = 16 * BATCH_SCALE
+    tokens, labels = integers(8000, batch, 128), integers(2, batch)
     optimizer = torch.optim.AdamW(net.parameters(), lr=1e-5)
 
     def step():
         h = net["norm"](net["embed"](tokens))
         for b in net["blocks"]:
-            q, k, v = b["qkv"](h).view(16, 128, 3, 4, 64).permute(2, 0, 3, 1, 4).unbind(0)
-            mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(16, 128, 256)
+            q, k, v = b["qkv"](h).view(batch, 128, 3, 4, 64).permute(2, 0, 3, 1, 4).unbind(0)
+            mixed = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(batch, 128, 256)
             h = b["norm1"](h + b["out"](mixed))
             h = b["norm2"](h + b["down"](F.gelu(b["up"](h))))
         return descend(optimizer, F.cross_entropy(net["head"](h[:, 0]), labels))
@@ -355,15 +358,20 @@ def lstm():
     return step
 
 
-def measure(name, seconds, gradients):
-    global DROPOUT
+def measure(name, seconds, gradients, device, batch_scale):
+    global DROPOUT, BATCH_SCALE
+    BATCH_SCALE = batch_scale
+    if device != "cpu":
+        torch.set_default_device(device)
     if gradients:
         DROPOUT = 0.0
     torch.manual_seed(0)
     step = WORKLOADS[name]()
+    if name in ("dcgan", "bert"):  # their steps need no default device, which slows each of PyTorch's calls
+        torch.set_default_device(None)
     losses = [step().item()]
     if gradients:
-        np.savez(gradients, *[p.grad.numpy() for p in TRAINED])
+        np.savez(gradients, *[p.grad.cpu().numpy() for p in TRAINED])
     losses += [step().item() for _ in range(3)]
     times, deadline = [], time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < deadline:
@@ -383,5 +391,7 @@ if __name__ == "__main__":
     parser.add_argument("name", nargs="?", choices=WORKLOADS, help="without one, list them")
     parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--gradients", metavar="FILE", help="save the first step's gradients")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--batch-scale", type=int, default=1, help="of dcgan and bert")
     options = parser.parse_args()
     print(json.dumps(measure(**vars(options)) if options.name else list(WORKLOADS)))

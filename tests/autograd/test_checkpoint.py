@@ -51,12 +51,14 @@ def test_memory_is_saved_with_a_retained_graph_too():
 
     def peak(call):
         y = torch.rand(100_000, requires_grad=True)
-        torch.reset_peak_memory_stats()
-        before = torch.memory_allocated()
+        memory = torch.cuda if y.is_cuda else torch
+        where = [y.device] if y.is_cuda else []
+        memory.reset_peak_memory_stats(*where)
+        before = memory.memory_allocated(*where)
         for _ in range(8):
             y = call(block, y)
         y.sum().backward(retain_graph=True)
-        return torch.max_memory_allocated() - before
+        return memory.max_memory_allocated(*where) - before
 
     assert peak(checkpoint) < 0.45 * peak(directly)
 

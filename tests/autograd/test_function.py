@@ -39,7 +39,7 @@ def saving_the_slope(ctx, x):
 
 def numpy_sine(ctx, x):
     ctx.save_for_backward(x)
-    return torch.from_numpy(np.sin(x.detach().numpy()))
+    return torch.from_numpy(np.sin(x.detach().numpy())).to(x.device)
 
 
 def numpy_backward(ctx, g):
@@ -84,7 +84,7 @@ LEAVES_THE_GRAPH = {
     "detach": (saving_sine, lambda ctx, g: g * ctx.saved_tensors[0].detach().cos()),
     "numpy": (saving_sine, numpy_backward),
     "item": (saving_sine, lambda ctx, g: g * np.cos(ctx.saved_tensors[0].item())),
-    "exported buffer": (saving_sine, backward_into_an_export),
+    "exported buffer": pytest.param((saving_sine, backward_into_an_export), marks=pytest.mark.host),
     "data": (saving_sine, backward_through_data),
     "reentrant": (saving_sine, reentrant_backward),
     "saved intermediate": (saving_the_slope, lambda ctx, g: g * ctx.saved_tensors[0]),
@@ -92,8 +92,11 @@ LEAVES_THE_GRAPH = {
     "kept in a list": (keeping(lambda x: [x.cos()]), lambda ctx, g: g * ctx.kept[0]),
     "kept as a parameter": (keeping(lambda x: torch.nn.Parameter(x.cos(), False)), lambda ctx, g: g * ctx.kept),
     "kept in place": (keeping(lambda x: torch.ones_like(x).mul_(x.cos())), lambda ctx, g: g * ctx.kept),
-    "kept array": (keeping(lambda x: np.cos(x.numpy())), lambda ctx, g: g * torch.from_numpy(ctx.kept)),
-    "kept from an array": (keeping(lambda x: torch.from_numpy(np.cos(x.numpy()))), lambda ctx, g: g * ctx.kept),
+    "kept array": (keeping(lambda x: np.cos(x.numpy())), lambda ctx, g: g * torch.from_numpy(ctx.kept).to(g.device)),
+    "kept from an array": (
+        keeping(lambda x: torch.from_numpy(np.cos(x.numpy())).to(x.device)),
+        lambda ctx, g: g * ctx.kept,
+    ),
     "kept number": (keeping(lambda x: x.cos().item()), lambda ctx, g: g * ctx.kept),
 }
 STAYS_IN_THE_GRAPH = {
@@ -315,7 +318,7 @@ CONTAINERS = {
     "list": (lambda k: [k], lambda kept: kept[0]),
     "dict": (lambda k: {"k": k}, lambda kept: kept["k"]),
     "nested": (lambda k: ([(k, 1)], None), lambda kept: kept[0][0][0]),
-    "array": (lambda k: k.numpy(), torch.from_numpy),
+    "array": pytest.param(lambda k: k.numpy(), torch.from_numpy, marks=pytest.mark.host),
 }
 
 

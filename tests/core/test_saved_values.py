@@ -1,5 +1,8 @@
 """Rules 1 and 2: backward sees what forward saw, and refuses weights that have changed."""
 
+import contextlib
+import importlib
+
 import numpy as np
 import pytest
 from lines import assert_names, here
@@ -16,8 +19,18 @@ def set_item(tensor):
     tensor[[0, 1]] = 9.0
 
 
+def outside_view(tensor):
+    """An array of NumPy, or of CuPy, on the same memory."""
+    return importlib.import_module("cupy").from_dlpack(tensor.detach()) if tensor.is_cuda else tensor.detach().numpy()
+
+
+def write_outside(array, value):
+    with array.device if hasattr(array, "get") else contextlib.nullcontext():
+        array[:] = value
+
+
 def through_numpy(tensor):
-    tensor.detach().numpy()[:] = 9
+    write_outside(outside_view(tensor), 9)
 
 
 WRITES = {
@@ -92,10 +105,10 @@ def test_stale_error_names_the_write_that_changed_the_bits():
 
 def test_stale_error_blames_no_write_from_before_the_save():
     w = leaf(1.0, 2.0)
-    outside, earlier = w.detach().numpy(), w**2
+    outside, earlier = outside_view(w), w**2
     w.data.mul_(2)
     loss = (w**2).sum() + earlier.detach().sum()
-    outside[0] = 9
+    write_outside(outside[:1], 9)
     with pytest.raises(RuntimeError, match="written through NumPy"):
         loss.backward()
 
@@ -182,6 +195,7 @@ def bytes_kept_by_saving(operand):
     return torch.memory_allocated() - before
 
 
+@pytest.mark.host
 def test_nothing_is_copied_unless_the_outside_can_write():
     operand = torch.ones(100_000)
     assert bytes_kept_by_saving(operand) < 1000

@@ -71,7 +71,7 @@ def test_a_subclass_can_intercept_its_parameters():
         (KeyError, lambda net: net.add_module("forward", nn.ReLU())),
         (AttributeError, lambda net: net.get_submodule("body.7")),
         (TypeError, lambda net: net.to(torch.int64)),
-        (RuntimeError, lambda net: net.cuda()),
+        (RuntimeError, lambda net: net.cuda(99)),
         (AttributeError, lambda net: setattr(object.__new__(Net), "child", net)),
     ],
 )

@@ -49,6 +49,7 @@ def test_round_trip(is_zip, protocol):
     assert_whole(torch.load(file), torch, ALL_DTYPES)
 
 
+@pytest.mark.host
 def test_whole_module_from_pytorch_needs_consent():
     path = FIXTURES / "torch-module.pt"
     with pytest.raises(pickle.UnpicklingError, match=r"torch.nn.modules.container.Sequential.*weights_only=False"):
@@ -129,6 +130,7 @@ def test_map_location(where):
 
 
 @pytest.mark.parametrize("where", ["cuda", {"cuda:0": "cuda:1"}, lambda storage, _: storage.cuda(0)])
+@pytest.mark.host
 def test_map_location_to_a_gpu_is_refused(where):
     with pytest.raises(RuntimeError, match=r"^pullback has no 'cuda"):
         torch.load(FIXTURES / "torch-cuda.pt", map_location=where)

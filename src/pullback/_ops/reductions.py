@@ -6,6 +6,8 @@ import builtins
 import math
 from typing import Any
 
+import numpy as np
+
 from pullback import _kernels as kernels
 from pullback._core import Primitive, Tensor, dtypes, links
 from pullback._core.define import floating, primitive
@@ -120,8 +122,17 @@ def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _amin(input, filled_axes("amin", input, dim), keepdim)
 
 
-def _position_of(name: str) -> Any:
-    op = reduction(name, lambda xp, x, axes, keepdim: getattr(x, name)(axes[0], keepdims=keepdim))
+def _position_of(name: str, extreme: kernels.Kernel) -> Any:
+    def first_extreme(xp: Any, x: Any, axes: Shape, keepdim: bool) -> Any:
+        """The first NaN wins over any number. CuPy does not promise that."""
+        if xp is np:
+            return getattr(x, name)(axes[0], keepdims=keepdim)
+        length = x.shape[axes[0]]
+        places = xp.arange(length, dtype=xp.int64).reshape(length, *[1] * (x.ndim - 1 - axes[0]))
+        wins = kernels.eq(x, extreme(x, axes, True)) | kernels.ne(x, x)
+        return kernels.amin(kernels.where(wins, places, length), axes, keepdim)
+
+    op = reduction(name, first_extreme)
 
     def find(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
         if dim is None or not input.ndim:
@@ -134,7 +145,7 @@ def _position_of(name: str) -> Any:
     return export(name=name)(find)
 
 
-argmax, argmin = _position_of("argmax"), _position_of("argmin")
+argmax, argmin = _position_of("argmax", kernels.amax), _position_of("argmin", kernels.amin)
 
 
 def _extreme(name: str, overall: Any, position: Any, pairwise: Any) -> Any:

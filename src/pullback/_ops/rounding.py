@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from pullback._core import Tensor
 from pullback._core.define import flat, pointwise
 from pullback._kernels import checks
@@ -37,11 +39,35 @@ def _dividing(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-_floor_divide = pointwise("floor_divide", "self other", _dividing(lambda xp, a, b: a // b), flat, flat)
+# CuPy's `%` and `//` of floats round the quotient first, so that 1 % 0.1 is negative, and its `fmod` of integers
+# goes through floats. On a GPU each is therefore worked out from the one that is exact.
+def _fmod(xp: Any, a: Any, b: Any) -> Any:
+    if xp is np or a.dtype.kind == "f":
+        return xp.fmod(a, b)
+    rest = a % b
+    return xp.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
+def _remainder(xp: Any, a: Any, b: Any) -> Any:
+    if xp is np or a.dtype.kind != "f":
+        return a % b
+    rest = xp.fmod(a, b)
+    return xp.copysign(xp.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest), b)
+
+
+def _floored_quotient(xp: Any, a: Any, b: Any) -> Any:
+    if xp is np or a.dtype.kind != "f":
+        return a // b
+    rest = xp.fmod(a, b)
+    whole = xp.rint((a - rest) / b) - ((rest != 0) & ((rest < 0) != (b < 0)))
+    return xp.where(b == 0, a / b, xp.copysign(whole, a / b))
+
+
+_floor_divide = pointwise("floor_divide", "self other", _dividing(_floored_quotient), flat, flat)
 _trunc_divide = pointwise(
     "trunc_divide",
     "self other",
-    _dividing(lambda xp, a, b: (a - xp.fmod(a, b)) // b if a.dtype.kind in "iu" else xp.trunc(a / b)),
+    _dividing(lambda xp, a, b: (a - _fmod(xp, a, b)) // b if a.dtype.kind in "iu" else xp.trunc(a / b)),
     flat,
     flat,
 )
@@ -50,7 +76,7 @@ remainder = binary(
     pointwise(
         "remainder",
         "self other",
-        _dividing(lambda xp, a, b: xp.remainder(a, b)),
+        _dividing(_remainder),
         lambda g: g,
         lambda g, self, other: -g * _floor_divide(self, other),
     )
@@ -59,7 +85,7 @@ fmod = binary(
     pointwise(
         "fmod",
         "self other",
-        _dividing(lambda xp, a, b: xp.fmod(a, b)),
+        _dividing(_fmod),
         lambda g: g,
         lambda g, self, other: -g * _trunc_divide(self, other),
     )

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from pullback._core import Node, Saved, Tensor, errors, thread_state
-from pullback._core.memory import broadcasts, same_bits
+from pullback._core.memory import broadcasts, same_bits, snapshot
 from pullback._core.modes import modes
 from pullback._core.native import Cut, Watch, inherit_cut
+from pullback._kernels.dispatch import gpu_of
 from pullback._ops import forward_mode
 from pullback._ops.export import constant
 from pullback._ops.reach import nothing
@@ -91,7 +92,7 @@ def _tensors(method: str, values: tuple[Any, ...]) -> tuple[Tensor | None, ...]:
 def _holds_numbers(value: Any, depth: int = 0) -> bool:
     if isinstance(value, (tuple, list, dict)) and depth < 4:
         return any(_holds_numbers(each, depth + 1) for each in (value.values() if isinstance(value, dict) else value))
-    if isinstance(value, (np.ndarray, np.generic)):
+    if isinstance(value, (np.ndarray, np.generic)) or gpu_of(value):
         return value.dtype.kind not in "biu"
     return not (value is None or isinstance(value, (Tensor, int, str)) or callable(value))
 
@@ -163,7 +164,7 @@ class BackwardCFunction(FunctionCtx, Node):
             if isinstance(value, Tensor) or (type(value) is tuple and any(isinstance(each, Tensor) for each in value)):
                 call.kept[name] = tuple(map(keep, value)) if type(value) is tuple else keep(value)
                 del vars(self)[name]
-            elif isinstance(value, (list, tuple, dict, np.ndarray)) and id(value) not in given:
+            elif (isinstance(value, (list, tuple, dict, np.ndarray)) or gpu_of(value)) and id(value) not in given:
                 self._guard(name, value, [*args, *[output for output, _ in outputs.values()]])
             if call.watch.escaped and value is not call and id(value) not in given and _holds_numbers(value):
                 call.escaped_in_forward = call.watch.escaped
@@ -177,6 +178,9 @@ class BackwardCFunction(FunctionCtx, Node):
                 for each in operands
             ):
                 vars(self)[name] = value.copy()
+        elif (gpu := gpu_of(value)) is not None:
+            if any(isinstance(each, Tensor) and each._gpu is gpu and each._storage.is_shared for each in operands):
+                vars(self)[name] = snapshot(value)
         elif type(value) in (list, tuple, dict):
             found: list[Tensor] = []
             _mapped(value, found.append)

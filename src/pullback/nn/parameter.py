@@ -14,7 +14,7 @@ class Parameter(Tensor):
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Any:
         if data is None:
-            data = empty(0)
+            data = empty(0, device=None)
         if not isinstance(data, Tensor):
             raise TypeError(f"Parameter(): data must be a Tensor, not {type(data).__name__}")
         made = data._as(cls)
@@ -45,7 +45,7 @@ class Buffer(Tensor, metaclass=_BufferType):
     """Marks a plain tensor, so that assigning it to a module registers it as a buffer."""
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
-        data = empty(0) if data is None else data
+        data = empty(0, device=None) if data is None else data
         made = data.detach().requires_grad_(data.requires_grad)
         vars(made).update(persistent=persistent, _is_buffer=True)
         return made

@@ -11,7 +11,7 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from .. import checks, dispatch
+from .. import checks, dispatch, full
 from ..reference import Array, Shape
 from ..reference.memory import is_dense
 from . import gpu, in_use
@@ -91,6 +91,9 @@ class Gpu:
             self._faults.raise_first()
 
     def upload(self, array: Array) -> Array:
+        if not array.ndim:  # as a kernel's argument, which is quicker than a copy
+            bits = array.view(f"u{array.itemsize}")
+            return self.run(full, ((), bits[()], bits.dtype)).view(array.dtype)
         with self:
             return _in_memory_order(array, lambda dense: cupy.array(dense, order="C"))
 
