@@ -33,8 +33,8 @@ def _frequencies(cycles: Tensor, duration: float, options: dict[str, Any]) -> Te
 
 
 def fftfreq(n: int, d: float = 1.0, **options: Any) -> Tensor:
-    return _frequencies(ifftshift(pullback.arange(n) - n // 2), n * d, options)
+    return _frequencies(ifftshift(pullback.arange(n, device="cpu") - n // 2), n * d, options)
 
 
 def rfftfreq(n: int, d: float = 1.0, **options: Any) -> Tensor:
-    return _frequencies(pullback.arange(n // 2 + 1), n * d, options)
+    return _frequencies(pullback.arange(n // 2 + 1, device="cpu"), n * d, options)

@@ -124,12 +124,12 @@ class Choices(Distribution):
     def _choose(self, sample_shape: Sequence[int]) -> Tensor:
         count, shape = math.prod(sample_shape), (*sample_shape, *self._batch_shape)
         if not math.prod(shape):
-            return zeros(shape, dtype=int64)
+            return zeros(shape, dtype=int64, device=self._param.device)
         # Without replacement is the same for one draw, and takes all the rows at once.
         return self.probs.reshape(-1, self._num_events).multinomial(count, replacement=count > 1).T.reshape(shape)
 
     def _one_hot(self, index: Tensor) -> Tensor:
-        return (index.unsqueeze(-1) == arange(self._num_events)).to(self._param.dtype)
+        return (index.unsqueeze(-1) == arange(self._num_events, device=index.device)).to(self._param.dtype)
 
     def _entropy_of_one(self) -> Tensor:
         return -weighted(self.probs, self.logits).sum(-1)

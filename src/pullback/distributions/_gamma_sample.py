@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback import where, zeros_like
+from pullback import rand, randn, where, zeros_like
 from pullback._core import Tensor
 from pullback._core.define import floating
 from pullback._ops.export import constant
@@ -20,6 +20,7 @@ from pullback._ops.random import draw
 
 _SERIES_BELOW = 4.0
 _SERIES_TERMS = 32
+_TRIES = 10  # each is refused with a chance below 1 in 20, so all are with one below 1e-13
 _NODES = 40
 _DECAY = 45.0  # the integrand is cut off where it has fallen by a factor of exp(-_DECAY)
 
@@ -68,12 +69,24 @@ at_fixed_quantile = floating(
 )
 
 
+def _draw_on_gpu(a: Tensor, shape: Sequence[int]) -> Tensor:
+    """Marsaglia and Tsang's method, with a fixed number of tries, since asking whether any is left would be a wait."""
+    options: dict[str, Any] = {"dtype": a.dtype, "device": a.device}
+    peak, z = a + 2 / 3, randn(_TRIES, *shape, **options)
+    logs = 3 * (z / (9 * peak).sqrt()).log1p()
+    accepted = rand(z.shape, **options).log() < z * z / 2 + peak * (logs - logs.expm1())
+    first = logs.where(accepted, 0).gather(0, accepted.byte().argmax(0, keepdim=True)).squeeze(0)
+    return peak.log() + first + (-rand(shape, **options)).log1p() / a
+
+
 def log_gamma_sample(concentration: Tensor, shape: Sequence[int]) -> Tensor:
-    """Logarithms of samples of rate 1, in float64."""
+    """Logarithms of samples of rate 1, in float64. Gamma(a) is drawn as Gamma(a + 1) * Uniform ** (1 / a)."""
     concentration = concentration.double()
+    if concentration.is_cuda:
+        return at_fixed_quantile(concentration, _draw_on_gpu(constant(concentration), shape))
     a = concentration._array
 
-    def sample(source: Any, size: tuple[int, ...]) -> Any:  # Gamma(a) is Gamma(a + 1) * Uniform ** (1 / a)
+    def sample(source: Any, size: tuple[int, ...]) -> Any:
         return np.log(source.standard_gamma(a + 1, size)) - source.standard_exponential(size) / a
 
-    return at_fixed_quantile(concentration, draw(shape, None, sample, concentration._gpu))
+    return at_fixed_quantile(concentration, draw(shape, None, sample, None))

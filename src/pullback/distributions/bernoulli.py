@@ -38,4 +38,4 @@ class Bernoulli(Trials):
         return -self._log_sequence(self.probs, 1 - self.probs)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(arange(2, dtype=self._param.dtype), expand)
+        return self._enumerated(arange(2, dtype=self._param.dtype, device=self._param.device), expand)

@@ -53,4 +53,5 @@ class Binomial(CountedTrials):
     def enumerate_support(self, expand: bool = True) -> Tensor:
         if self.total_count.min() != self.total_count.max():
             raise self._lacks("enumerate_support or entropy when the total counts differ")
-        return self._enumerated(arange(int(self.total_count.max()) + 1, dtype=self._param.dtype), expand)
+        counts = arange(int(self.total_count.max()) + 1, dtype=self._param.dtype, device=self._param.device)
+        return self._enumerated(counts, expand)

@@ -42,4 +42,4 @@ class Categorical(Choices):
         return self._entropy_of_one()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(arange(self._num_events), expand)
+        return self._enumerated(arange(self._num_events, device=self._param.device), expand)

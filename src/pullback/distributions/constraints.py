@@ -8,6 +8,7 @@ from typing import Any
 import pullback
 from pullback import finfo, full
 from pullback._core import Tensor
+from pullback._kernels.transfer import on_host
 
 
 class Constraint:
@@ -192,7 +193,7 @@ class _Square(Constraint):
     event_dim = 2
 
     def check(self, value: Tensor) -> Tensor:
-        return full(value.shape[:-2], value.shape[-2] == value.shape[-1])
+        return full(value.shape[:-2], value.shape[-2] == value.shape[-1], device=value.device)
 
 
 class _Symmetric(_Square):
@@ -205,13 +206,13 @@ class _Symmetric(_Square):
 class _PositiveSemidefinite(_Symmetric):
     def check(self, value: Tensor) -> Tensor:
         valid = super().check(value)
-        return (pullback.linalg.eigvalsh(value) >= 0).all(-1) if valid._physical.all() else valid
+        return (pullback.linalg.eigvalsh(value) >= 0).all(-1) if on_host(valid._physical).all() else valid
 
 
 class _PositiveDefinite(_Symmetric):
     def check(self, value: Tensor) -> Tensor:
         valid = super().check(value)
-        return pullback.linalg.cholesky_ex(value).info == 0 if valid._physical.all() else valid
+        return pullback.linalg.cholesky_ex(value).info == 0 if on_host(valid._physical).all() else valid
 
 
 class _Cat(Constraint):

@@ -32,7 +32,7 @@ class Dirichlet(Distribution):
     @property
     def mode(self) -> Tensor:
         excess = (self.concentration - 1).clamp(min=0)
-        corner = self.concentration.argmax(-1, keepdim=True) == arange(self._event_shape[0])
+        corner = self.concentration.argmax(-1, keepdim=True) == arange(self._event_shape[0], device=excess.device)
         return where((self.concentration < 1).all(-1, keepdim=True), corner, excess / excess.sum(-1, keepdim=True))
 
     @property

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from pullback import no_grad, tensor
 from pullback._core import Size, Tensor
+from pullback._ops.arguments import require_true
 from pullback.distributions import constraints
 from pullback.distributions.utils import lazy_property
 
@@ -147,9 +148,21 @@ class Distribution:
             self._require("value argument", value, "to be within the support", support)
 
     def _require(self, what: str, value: Any, relation: str, constraint: constraints.Constraint) -> None:
-        value = value if isinstance(value, Tensor) else tensor(value)
-        if not constraint.check(value)._physical.all():
-            raise ValueError(
-                f"Expected {what} (Tensor of shape {tuple(value.shape)}) of distribution {type(self).__name__} "
-                f"{relation} {constraint}, but found invalid values:\n{value._physical}"
-            )
+        value = value if isinstance(value, Tensor) else tensor(value, device="cpu")
+        valid = constraint.check(value)
+        if valid._gpu is None and valid._physical.all():
+            return
+        wanted = (
+            f"Expected {what} (Tensor of shape {tuple(value.shape)}) of distribution {type(self).__name__} {relation}"
+        )
+        if valid._gpu is None:
+            raise ValueError(f"{wanted} {constraint}, but found invalid values:\n{value._physical}")
+        require_true(valid, f"{wanted} {_outline(constraint)}, but found invalid values", ValueError)
+
+
+def _outline(part: Any) -> str:
+    """A constraint without the values of its tensors, which a GPU would have to be waited for to show."""
+    if isinstance(part, constraints.Constraint):
+        fields = ", ".join(f"{name}={_outline(value)}" for name, value in vars(part).items())
+        return f"{type(part).__name__.lstrip('_')}({fields})"
+    return str(part) if isinstance(part, (int, float)) else "..."

@@ -41,7 +41,8 @@ class Gamma(Distribution):
         return (unit / self.rate).to(dtype).clamp(min=finfo(dtype).tiny)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        a, value = self.concentration, self._checked(as_tensor(value, dtype=as_floating(self.rate).dtype))
+        device = (value if isinstance(value, Tensor) else self.rate).device
+        a, value = self.concentration, self._checked(as_tensor(value, as_floating(self.rate).dtype, device=device))
         return a.xlogy(self.rate) + (a - 1).xlogy(value) - self.rate * value - a.lgamma()
 
     def cdf(self, value: Tensor) -> Tensor:

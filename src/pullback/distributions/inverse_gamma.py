@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pullback import tensor
 from pullback._core import Tensor
 from pullback.distributions import constraints
 from pullback.distributions.gamma import Gamma
@@ -16,7 +17,8 @@ class InverseGamma(TransformedDistribution):
     concentration, rate = from_base("concentration"), from_base("rate")
 
     def __init__(self, concentration: Tensor | float, rate: Tensor | float, validate_args: bool | None = None) -> None:
-        super().__init__(Gamma(concentration, rate, validate_args), PowerTransform(-1.0), validate_args)
+        base = Gamma(concentration, rate, validate_args)
+        super().__init__(base, PowerTransform(tensor(-1.0, device=base.rate.device)), validate_args)
 
     @property
     def mean(self) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from pullback import linalg, where
 from pullback._core import Tensor
+from pullback._ops.arguments import require_true
 from pullback.distributions._families import Choices, Trials
 from pullback.distributions._folded import Folded
 from pullback.distributions.bernoulli import Bernoulli
@@ -91,8 +92,7 @@ register_kl(Bernoulli, Bernoulli)(_one_trial)
 
 @register_kl(Binomial, Binomial)
 def _binomial_pair(p: Binomial, q: Binomial) -> Tensor:
-    if (p.total_count < q.total_count)._physical.any():
-        raise _unknown(p, q, " when q has more trials")
+    require_true(~(p.total_count < q.total_count), str(_unknown(p, q, " when q has more trials")), NotImplementedError)
     return _infinite_where(p.total_count > q.total_count, p.total_count * _one_trial(p, q))
 
 
@@ -206,8 +206,10 @@ def _exponential_family_pair(p: ExponentialFamily, q: ExponentialFamily) -> Tens
 # Across families, the divergence is minus the entropy of p, minus the mean of log q, which takes few moments of p.
 
 
-def _bounds(p: Distribution) -> tuple[Tensor, ...]:
-    return broadcast_all(getattr(p.support, "lower_bound", -math.inf), getattr(p.support, "upper_bound", math.inf))
+def _bounds(p: Distribution, like: Tensor) -> tuple[Tensor, ...]:
+    """The ends of the support of p, on the device of `like`."""
+    low, high = getattr(p.support, "lower_bound", -math.inf), getattr(p.support, "upper_bound", math.inf)
+    return broadcast_all(low, high, like)[:2]
 
 
 def _mean_log(p: Any) -> Tensor:
@@ -229,17 +231,17 @@ def _to_normal(p: Distribution, q: Normal) -> Tensor:
 
 
 def _to_exponential(p: Distribution, q: Exponential) -> Tensor:
-    return _infinite_where(_bounds(p)[0] < 0, q.rate * p.mean - q.rate.log() - p.entropy())
+    return _infinite_where(_bounds(p, q.rate)[0] < 0, q.rate * p.mean - q.rate.log() - p.entropy())
 
 
 def _to_gamma(p: Distribution, q: Gamma) -> Tensor:
     a = q.concentration
     mean_log_q = a * q.rate.log() - a.lgamma() + (a - 1) * _mean_log(p) - q.rate * p.mean
-    return _infinite_where(_bounds(p)[0] < 0, -mean_log_q - p.entropy())
+    return _infinite_where(_bounds(p, q.rate)[0] < 0, -mean_log_q - p.entropy())
 
 
 def _to_uniform(p: Distribution, q: Uniform) -> Tensor:
-    low, high = _bounds(p)
+    low, high = _bounds(p, q.low)
     return _infinite_where((low < q.low) | (high > q.high), q.entropy() - p.entropy())
 
 

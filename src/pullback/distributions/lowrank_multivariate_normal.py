@@ -35,7 +35,8 @@ class LowRankMultivariateNormal(Distribution):
         )
         super().__init__(shape[:-1], shape[-1:], validate_args)
         # Woodbury's identity needs only this matrix, which is as small as the rank.
-        capacitance = cov_factor.mT @ (cov_factor / cov_diag.unsqueeze(-1)) + eye(cov_factor.shape[-1], dtype=loc.dtype)
+        identity = eye(cov_factor.shape[-1], dtype=loc.dtype, device=loc.device)
+        capacitance = cov_factor.mT @ (cov_factor / cov_diag.unsqueeze(-1)) + identity
         self._capacitance_tril = linalg.cholesky(capacitance)
 
     @lazy_property
@@ -63,9 +64,9 @@ class LowRankMultivariateNormal(Distribution):
         return (self.cov_factor**2).sum(-1) + self.cov_diag
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        shape, dtype = self._extended_shape(sample_shape), self.loc.dtype
-        shared = self.cov_factor @ randn(*shape[:-1], self.cov_factor.shape[-1], 1, dtype=dtype)
-        return self.loc + shared.squeeze(-1) + self.cov_diag.sqrt() * randn(shape, dtype=dtype)
+        shape, dtype, device = self._extended_shape(sample_shape), self.loc.dtype, self.loc.device
+        shared = self.cov_factor @ randn(*shape[:-1], self.cov_factor.shape[-1], 1, dtype=dtype, device=device)
+        return self.loc + shared.squeeze(-1) + self.cov_diag.sqrt() * randn(shape, dtype=dtype, device=device)
 
     def _log_normalizer(self) -> Tensor:
         return half_log_det(self._capacitance_tril) + (self.cov_diag.log() / 2 + HALF_LOG_TAU).sum(-1)

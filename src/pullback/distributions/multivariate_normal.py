@@ -16,7 +16,7 @@ from pullback.distributions.utils import lazy_property
 def _inverse_factor(precision: Tensor) -> Tensor:
     """The lower Cholesky factor of the inverse, which is the inverse of the factor of the matrix reversed."""
     lower = linalg.cholesky(precision.flip(-2, -1)).flip(-2, -1).mT
-    return linalg.solve_triangular(lower, eye(lower.shape[-1], dtype=lower.dtype), upper=False)
+    return linalg.solve_triangular(lower, eye(lower.shape[-1], dtype=lower.dtype, device=lower.device), upper=False)
 
 
 def half_log_det(factor: Tensor) -> Tensor:
@@ -95,7 +95,7 @@ class MultivariateNormal(Distribution):
         return (self._unbroadcasted_scale_tril**2).sum(-1).expand(self.loc.shape)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        noise = randn(*self._extended_shape(sample_shape), 1, dtype=self.loc.dtype)
+        noise = randn(*self._extended_shape(sample_shape), 1, dtype=self.loc.dtype, device=self.loc.device)
         return self.loc + (self._unbroadcasted_scale_tril @ noise).squeeze(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -23,7 +23,8 @@ class Normal(LocationScale):
         return self.scale**2
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.loc + self.scale * randn(self._extended_shape(sample_shape), dtype=as_floating(self.loc).dtype)
+        noise = randn(self._extended_shape(sample_shape), dtype=as_floating(self.loc).dtype, device=self.loc.device)
+        return self.loc + self.scale * noise
 
     def log_prob(self, value: Tensor) -> Tensor:
         return -0.5 * self._standardized(value) ** 2 - self.scale.log() - HALF_LOG_TAU

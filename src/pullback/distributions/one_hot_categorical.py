@@ -36,7 +36,7 @@ class OneHotCategorical(Choices):
         return self._entropy_of_one()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(self._one_hot(arange(self._num_events)), expand)
+        return self._enumerated(self._one_hot(arange(self._num_events, device=self._param.device)), expand)
 
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):

@@ -22,7 +22,7 @@ class LogitRelaxedBernoulli(Trials):
         self, temperature: Tensor | float, probs: Any = None, logits: Any = None, validate_args: bool | None = None
     ) -> None:
         super().__init__(probs, logits, validate_args)
-        self.temperature = as_tensor(temperature, dtype=self._param.dtype)
+        self.temperature = as_tensor(temperature, dtype=self._param.dtype, device=self._param.device)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return (self.logits + open_uniform(self._extended_shape(sample_shape), self._param).logit()) / self.temperature

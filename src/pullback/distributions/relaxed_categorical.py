@@ -25,7 +25,7 @@ class ExpRelaxedCategorical(Choices):
         self, temperature: Tensor | float, probs: Any = None, logits: Any = None, validate_args: bool | None = None
     ) -> None:
         super().__init__(probs, logits, validate_args)
-        self.temperature = as_tensor(temperature, dtype=self._param.dtype)
+        self.temperature = as_tensor(temperature, dtype=self._param.dtype, device=self._param.device)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         gumbel = -(-open_uniform(self._extended_shape(sample_shape), self._param).log()).log()

@@ -230,7 +230,7 @@ class StickBreakingTransform(_Fixed):
 
     @staticmethod
     def _offset(x: Tensor) -> Tensor:
-        return arange(x.shape[-1], 0, -1, dtype=x.dtype).log()
+        return arange(x.shape[-1], 0, -1, dtype=x.dtype, device=x.device).log()
 
     def _call(self, x: Tensor) -> Tensor:
         share, one = inside_unit((x - self._offset(x)).sigmoid()), x.new_ones(*x.shape[:-1], 1)

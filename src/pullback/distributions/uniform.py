@@ -42,7 +42,8 @@ class Uniform(Distribution):
         return (self.high - self.low) ** 2 / 12
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.icdf(rand(self._extended_shape(sample_shape), dtype=as_floating(self.low).dtype))
+        shape, dtype = self._extended_shape(sample_shape), as_floating(self.low).dtype
+        return self.icdf(rand(shape, dtype=dtype, device=self.low.device))
 
     def log_prob(self, value: Tensor) -> Tensor:
         return where((self._checked(value) >= self.low) & (value < self.high), -self.entropy(), -math.inf)

@@ -16,14 +16,26 @@ euler_constant = 0.5772156649015329
 
 
 def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
-    """Numbers and tensors as tensors of one shape. Numbers take the dtype of the first floating tensor."""
+    """Numbers and tensors as tensors of one shape. Numbers take the dtype of the first floating tensor.
+
+    They, and 0-d tensors on the host, join the others on their GPU.
+    """
     tensors = [value for value in values if isinstance(value, Tensor)]
-    if len(tensors) == len(values) and all(each.shape == tensors[0].shape for each in tensors):
+    if len(tensors) == len(values) and all(
+        each.shape == tensors[0].shape and each._gpu is tensors[0]._gpu for each in tensors
+    ):
         return values
     if not all(isinstance(value, (Tensor, numbers.Real)) for value in values):
         raise ValueError(f"parameters must be numbers or Tensors, but got {[type(value).__name__ for value in values]}")
     dtype = next((each.dtype for each in tensors if each.is_floating_point()), get_default_dtype())
-    return tuple(broadcast_tensors(*[v if isinstance(v, Tensor) else tensor(v, dtype=dtype) for v in values]))
+    device = next((each.device for each in tensors if each.is_cuda), "cpu" if tensors else None)
+
+    def joined(value: Any) -> Tensor:
+        if not isinstance(value, Tensor):
+            return tensor(value, dtype=dtype, device=device)
+        return value.to(device) if not value.ndim and value.is_cpu else value
+
+    return tuple(broadcast_tensors(*map(joined, values)))
 
 
 class lazy_property:
@@ -51,7 +63,7 @@ def _standard_normal(shape: Sequence[int], dtype: Any, device: Any = None) -> Te
 
 def open_uniform(shape: Sequence[int], like: Tensor) -> Tensor:
     """Uniform samples that are never 0 or 1."""
-    return inside_unit(rand(shape, dtype=as_floating(like).dtype))
+    return inside_unit(rand(shape, dtype=as_floating(like).dtype, device=like.device))
 
 
 def inside_unit(value: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ class VonMises(Distribution):
         return 1 - pullback.special.i1e(self.concentration) / pullback.special.i0e(self.concentration)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        loc, concentration = self.loc.double()._array, self.concentration.double()._array
+        loc, concentration = self.loc.double()._host, self.concentration.double()._host
         drawn = draw(
             self._extended_shape(sample_shape),
             None,

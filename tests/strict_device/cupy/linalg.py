@@ -1,4 +1,5 @@
 """Dense linear algebra. Nothing raises on singular, indefinite or non-finite input: the result is garbage instead.
+Under `cupyx.errstate(linalg="raise")`, `solve` and `cholesky` wait for cuSOLVER's status, and raise on it.
 
 cuSOLVER works on column-major matrices and CuPy promises no layout, so matrices come back column-major.
 """
@@ -6,7 +7,7 @@ cuSOLVER works on column-major matrices and CuPy promises no layout, so matrices
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from cupy import _array, _traffic
+from cupy import _array, _errstate, _traffic
 
 
 def _matrices(a, square=False):
@@ -57,9 +58,16 @@ def _apply(function, a, *others):
     return tuple(map(_result, results)) if isinstance(results, tuple) else _result(results)
 
 
+def _check_status(function, *operands):
+    if _errstate.state.linalg == "raise":
+        _traffic.record("sync", "cuSOLVER's status")
+        function(*operands)
+
+
 def cholesky(a):
     """cuSOLVER stops at the first pivot that is not positive and leaves the rest, so a failure can look finite."""
     values = _matrices(a, square=True)
+    _check_status(np.linalg.cholesky, values)
     factor = _never_raising(np.linalg.cholesky, np.tril(values))
     return _result(np.where(np.isnan(factor), np.tril(values), factor))
 
@@ -75,6 +83,7 @@ def solve(a, b):
         return solve(a, _array.fresh(np.broadcast_to(sides[:, None], (*a.shape[:-2], b.size, 1))))[..., 0]
     if a.shape[:-1] != b.shape[:-1]:
         raise ValueError(f"a must have shape (..., M, M) and b (..., M, K), got {a.shape} and {b.shape}")
+    _check_status(np.linalg.solve, matrices, sides)
     return _apply(np.linalg.solve, matrices, sides)
 
 

@@ -1,0 +1,1 @@
+from cupy._errstate import errstate as errstate

@@ -14,8 +14,8 @@ from pullback._core import Addend, Primitive, Tensor, dtypes, wrap
 from pullback._core.define import view
 from pullback._core.memory import Array
 from pullback._kernels import Kernel
-from pullback._ops.arguments import Number, axis_of, integers, new_shape, ordered_axes, require_same_dtype
-from pullback._ops.creation import arange
+from pullback._ops.arguments import Number, axis_of, integers, new_shape, ordered_axes, require_same_dtype, require_true
+from pullback._ops.creation import arange, placed
 from pullback._ops.devices import contiguous_format
 from pullback._ops.export import export, function
 from pullback._ops.indexing import ALL, axis_with_length, put_add, sliced, take
@@ -26,11 +26,11 @@ def _windows(xp: Any, x: Array, axis: int, size: int, step: int) -> Array:
     shape, strides = [*x.shape, size], [*x.strides, x.strides[axis]]
     shape[axis] = (x.shape[axis] - size) // step + 1
     strides[axis] *= min(step, x.shape[axis])
-    return np.lib.stride_tricks.as_strided(x, shape, strides)
+    return xp.lib.stride_tricks.as_strided(x, shape, strides)
 
 
 def _fold(g: Tensor, axis: int, size: int, step: int) -> Addend:
-    places = arange(g.shape[axis]).unsqueeze(1) * step + arange(size)
+    places = arange(g.shape[axis], device=g.device).unsqueeze(1) * step + arange(size, device=g.device)
     return Addend(put_add, g.movedim(-1, axis + 1), axis, places)
 
 
@@ -100,7 +100,13 @@ def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
     return input.repeat((1,) * (input.ndim - len(times)) + times)
 
 
-_repeated_places = Kernel("repeated_places", lambda xp, counts: xp.repeat(xp.arange(len(counts)), counts))
+def _places_of_copies(xp: Any, counts: Array, total: int) -> Array:
+    if xp is np:
+        return np.repeat(np.arange(len(counts)), counts)
+    return xp.searchsorted(counts.cumsum(), xp.arange(total), "right")  # CuPy's repeat waits for the total
+
+
+_repeated_places = Kernel("repeated_places", _places_of_copies)
 
 
 @export()
@@ -108,17 +114,25 @@ def repeat_interleave(
     input: Tensor, repeats: Any = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
     if repeats is None:
-        return repeat_interleave(arange(input.numel(), dtype=input.dtype), input, output_size=output_size)
+        return repeat_interleave(
+            arange(input.numel(), dtype=input.dtype, device=input.device), input, output_size=output_size
+        )
     source = input.reshape(-1) if dim is None else input
     axis, length = axis_with_length("repeat_interleave", source, dim or 0)
-    counts = repeats._array if isinstance(repeats, Tensor) else np.array(operator.index(repeats))
+    is_promised = output_size is not None and isinstance(repeats, Tensor) and repeats._gpu is not None
+    if is_promised and length and repeats.shape == (length,) and repeats._array.dtype.kind == "i":
+        (total,) = new_shape((output_size,))  # which spares a GPU the wait for the counts
+        fits = ((repeats >= 0) & (repeats.long() <= total)).all() & (repeats.sum() == total)
+        require_true(fits, f"repeat_interleave: repeats must be non-negative integers that sum to output_size={total}")
+        return take(source, axis, wrap(_repeated_places(repeats._array, total)))
+    counts = repeats._host if isinstance(repeats, Tensor) else np.array(operator.index(repeats))
     if counts.dtype.kind != "i" or counts.ndim > 1 or counts.size not in (1, length) or (counts < 0).any():
         raise RuntimeError(f"repeat_interleave: repeats must be 1 or {length} non-negative integers, but got {counts}")
     total = new_shape((counts.item() * length if counts.size == 1 else sum(counts.tolist()),))[0]
     if output_size not in (None, total):
         raise RuntimeError(f"repeat_interleave: output_size is {output_size}, but the repeats sum to {total}")
     if counts.size != 1:
-        return take(source, axis, wrap(_repeated_places(counts)))
+        return take(source, axis, wrap(_repeated_places(repeats._array, total)))
     before, after = source.shape[:axis], source.shape[axis + 1 :]
     copies = source.unsqueeze(axis + 1).expand(*before, length, counts.item(), *after)
     return copies.clone(memory_format=contiguous_format).view(*before, total, *after)
@@ -161,7 +175,7 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     count = math.comb(len(input) + (r - 1) * with_replacement, r)
     places = _listing(choose(range(len(input)), r), new_shape((count * r,))[0])
-    return take(input, 0, wrap(places).view(count, r))
+    return take(input, 0, placed(places, input).view(count, r))
 
 
 def _with_rank(tensor: Tensor, rank: int) -> Tensor:
@@ -219,7 +233,7 @@ def tensor_split(
         count = operator.index(cuts)  # type: ignore[arg-type]
         if count <= 0:
             raise RuntimeError(f"tensor_split: number of sections must be larger than 0, got {count}")
-        parts = arange(1, count)
+        parts = arange(1, count, device="cpu")
         cuts = (parts * (length // count) + parts.clamp_max(length % count)).tolist()
     bounds = itertools.pairwise((0, *integers((cuts,)), length))
     return tuple(sliced(input, (*[ALL] * axis, slice(*pair), ...)) for pair in bounds)

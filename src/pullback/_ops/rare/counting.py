@@ -17,11 +17,31 @@ from pullback._ops.arguments import Dims, Number, new_shape, require_floating, r
 from pullback._ops.creation import linspace, tensor, zeros
 from pullback._ops.export import constant, export, function
 from pullback._ops.indexing import axis_with_length, put_add, take
+from pullback._ops.rare.portable import doublings
+
+
+def _bisected(xp: Any, bounds: Array, values: Array, side: str) -> Array:
+    """A binary search in all rows at once. NaN lies above every number."""
+
+    def below(a: Array, b: Array) -> Array:
+        return (a < b) | ((a == a) & (b != b))
+
+    length, passed = bounds.shape[-1], xp.zeros(values.shape, "int64")
+    for step in reversed(doublings(length + 1)):
+        further = passed + step
+        bound = xp.take_along_axis(bounds, xp.minimum(further, length) - 1, -1)
+        passes = below(bound, values) if side == "left" else ~below(values, bound)
+        passed = xp.where(passes & (further <= length), further, passed)
+    return passed
 
 
 def _search(xp: Any, bounds: Array, values: Array, side: str) -> Array:
+    if xp is not np and (not bounds.size or not values.size):
+        return xp.zeros(values.shape, "int64")
+    if xp is not np and bounds.ndim > 1:
+        return _bisected(xp, bounds, values.reshape(*bounds.shape[:-1], -1), side).reshape(values.shape)
     found = xp.empty(values.shape, "int64")
-    for row in xp.ndindex(bounds.shape[:-1]):
+    for row in np.ndindex(bounds.shape[:-1]):
         found[row] = xp.searchsorted(bounds[row], values[row], side)
     return found
 
@@ -35,8 +55,8 @@ _searchsorted: Primitive = primitive(
 
 
 def _comparable(*operands: Any) -> list[Tensor]:
-    kind = common_dtype(operands)
-    return [constant(x).to(kind) if isinstance(x, Tensor) else tensor(x, dtype=kind) for x in operands]
+    kind, device = common_dtype(operands), next((x.device for x in operands if isinstance(x, Tensor)), None)
+    return [constant(x).to(kind) if isinstance(x, Tensor) else tensor(x, dtype=kind, device=device) for x in operands]
 
 
 @function()
@@ -108,7 +128,7 @@ _find_runs = Kernel("runs", _runs, widen=True)
 def _distinct(input: Tensor, sorts: bool, return_inverse: bool, return_counts: bool, dim: int | None) -> Any:
     source = input.reshape(-1) if dim is None else input
     axis, length = axis_with_length("unique", source, dim or 0)
-    rows = np.moveaxis(source._array, axis, 0).reshape(length, source.numel() // (length or 1))
+    rows = constant(source).movedim(axis, 0).reshape(length, source.numel() // (length or 1))._array
     firsts, inverse, counts = map(wrap, _find_runs(rows, sorts))
     results = [take(source, axis, firsts)]
     results += [inverse.view(input.shape) if dim is None else inverse] * bool(return_inverse)
@@ -132,12 +152,12 @@ def unique_consecutive(
 
 
 def _tally(length: int, places: Tensor, weights: Tensor) -> Tensor:
-    return put_add(zeros(length, dtype=weights.dtype), weights, 0, places)
+    return put_add(zeros(length, dtype=weights.dtype, device=weights.device), weights, 0, places)
 
 
 @export()
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    if input.ndim != 1 or input.dtype.category != dtypes.INTEGER or (input._array < 0).any() or minlength < 0:
+    if input.ndim != 1 or input.dtype.category != dtypes.INTEGER or (input < 0).any() or minlength < 0:
         raise RuntimeError("bincount only supports 1-d non-negative integral inputs, and a minlength of at least 0")
     if weights is None:
         weights = input.new_ones(input.shape, dtype=dtypes.int64)
@@ -158,13 +178,14 @@ def _edges(name: str, values: Tensor, bins: Any, bounds: Sequence[float] | None,
     if bins <= 0 or not (math.isfinite(low) and math.isfinite(high) and low <= high):
         raise RuntimeError(f"{name}: cannot make {bins} bins over the range [{low}, {high}]")
     margin *= low == high
-    return linspace(low - margin, high + margin, bins + 1, dtype=values.dtype)
+    return linspace(low - margin, high + margin, bins + 1, dtype=values.dtype, device=values.device)
 
 
 def _binned(points: Tensor, edges: Sequence[Tensor], weight: Tensor | None, density: bool) -> Tensor:
     """`points` has a column for each vector of edges. The last bin includes its right edge."""
     shape = [len(each) - 1 for each in edges]
-    places, inside = zeros(len(points), dtype=dtypes.int64), points.new_ones(len(points), dtype=dtypes.bool)
+    places = zeros(len(points), dtype=dtypes.int64, device=points.device)
+    inside = points.new_ones(len(points), dtype=dtypes.bool)
     for column, bounds, count in zip(points.unbind(1), edges, shape):
         inside = inside & (column >= bounds[0]) & (column <= bounds[-1])
         places = places * count + (searchsorted(bounds, column, right=True) - 1).clamp(0, count - 1)
@@ -212,12 +233,15 @@ def histogramdd(
 
 @export()
 def histc(input: Tensor, bins: int = 100, min: Number = 0, max: Number = 0) -> Tensor:
-    require_floating("histc", input)
     values = constant(input).reshape(-1)
+    if input._gpu is not None and input.dtype.category == dtypes.INTEGER:  # which PyTorch takes on a GPU alone
+        values = values.double()
+    require_floating("histc", values)
     edges = _edges("histc", values, bins, None if min == max else (min, max), margin=1)
     low, high = edges[0], edges[-1]
-    places = ((values[(values >= low) & (values <= high)] - low) * bins / (high - low)).long()
-    return bincount(places.clamp_max(bins - 1), minlength=bins).to(input.dtype)
+    inside = (values >= low) & (values <= high)
+    places = ((values - low) * bins / (high - low)).where(inside, 0).long()
+    return _tally(bins, places.clamp(0, bins - 1), inside.long()).to(input.dtype)
 
 
 @function()

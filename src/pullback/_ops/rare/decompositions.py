@@ -8,12 +8,21 @@ import numpy as np
 
 from pullback._core import Primitive, Tensor
 from pullback._core.memory import Array
+from pullback._kernels.transfer import on_host
 from pullback._ops.arguments import require_same_dtype
 from pullback._ops.creation import zeros
 from pullback._ops.export import constant, export
 from pullback._ops.joining import cat
 from pullback._ops.rare.limits import finfo
-from pullback._ops.rare.matrices import LinAlgError, identity_like, is_unused, matrix_op, require_matrices
+from pullback._ops.rare.matrices import (
+    LinAlgError,
+    by_lapack,
+    identity_like,
+    is_unused,
+    lapack,
+    matrix_op,
+    require_matrices,
+)
 from pullback._ops.rare.solving import inv_ex, substitute, triangular_inverse
 
 
@@ -31,7 +40,7 @@ def _qr_slope(g: tuple[Tensor, Tensor], Q: Tensor, R: Tensor) -> Tensor:
     return cat([_tall_qr_slope(by_Q, by_R[..., :k], Q, R[..., :k]), Q @ by_R[..., k:]], -1)
 
 
-_qr: Primitive = matrix_op("qr", "A", lambda A: tuple(np.linalg.qr(A)), _qr_slope, outputs="Q R")
+_qr: Primitive = matrix_op("qr", "A", by_lapack("qr", checked=False), _qr_slope, outputs="Q R")
 
 
 def _complement_slope(g: Tensor, A: Tensor) -> Tensor:
@@ -44,12 +53,15 @@ def _complement_slope(g: Tensor, A: Tensor) -> Tensor:
     return _tall_qr_slope(g @ N + cat([-N.mT @ by_lower, by_lower], -2), None, Q, R)
 
 
-def _complement_kernel(A: Array, basis: Array) -> Array:
+def _complement_kernel(xp: Any, A: Array, basis: Array) -> Array:
     """Where A lacks rank, its complement need not be orthogonal to `basis`; then that of `basis` serves."""
-    n = A.shape[-1]
-    found = np.linalg.qr(A, "complete").Q[..., n:]
-    skewed = abs(basis.mT @ found).max((-2, -1), keepdims=True, initial=0) > 1000 * np.finfo(A.dtype).eps
-    return np.where(skewed, np.linalg.qr(basis, "complete").Q[..., n:], found) if skewed.any() else found
+
+    def complement(columns: Array) -> Array:
+        return lapack(xp, "qr", columns, "complete", checked=False)[0][..., A.shape[-1] :]
+
+    found = complement(A)
+    skewed = (abs(basis.mT @ found) > 1000 * np.finfo(A.dtype).eps).any((-2, -1), keepdims=True)
+    return found if xp is np and not skewed.any() else xp.where(skewed, complement(basis), found)
 
 
 _complement = matrix_op("complement", "A basis", _complement_kernel, _complement_slope)
@@ -71,8 +83,8 @@ def qr(A: Tensor, mode: str = "reduced") -> QR:
         raise RuntimeError(f"qr received unrecognized mode '{mode}' but expected one of 'reduced', 'r', or 'complete'")
     Q, R = _qr(A)
     if mode == "complete":
-        return QR(_completed(Q, A), cat([R, zeros(A.shape, dtype=A.dtype)[..., R.shape[-2] :, :]], -2))
-    return QR(zeros(0, dtype=A.dtype) if mode == "r" else Q, R)
+        return QR(_completed(Q, A), cat([R, zeros(A.shape, dtype=A.dtype, device=A.device)[..., R.shape[-2] :, :]], -2))
+    return QR(zeros(0, dtype=A.dtype, device=A.device) if mode == "r" else Q, R)
 
 
 @export(name="qr")
@@ -122,13 +134,11 @@ def _eigh_slope(g: tuple[Tensor, Tensor], values: Tensor, vectors: Tensor) -> Te
     return scaled @ vectors.mT
 
 
-_eigh = matrix_op(
-    "eigh", "A triangle", lambda *args: tuple(np.linalg.eigh(*args)), _eigh_slope, outputs="values vectors"
-)
+_eigh = matrix_op("eigh", "A triangle", by_lapack("eigh"), _eigh_slope, outputs="values vectors")
 _eigvalsh = matrix_op(
     "eigvalsh",
     "A triangle",
-    np.linalg.eigvalsh,
+    by_lapack("eigvalsh"),
     lambda g, A, triangle: (vectors := _eigh(A, triangle)[1]) * g.unsqueeze(-2) @ vectors.mT,
 )
 
@@ -167,10 +177,10 @@ def _svd_slope(g: tuple[Tensor, Tensor, Tensor], U: Tensor, S: Tensor, Vh: Tenso
     return slope + U @ ((by_Vh - by_Vh @ Vh.mT @ Vh) / S.unsqueeze(-1))
 
 
-def lapack_svd(A: Array, compute_uv: bool = True) -> Any:
-    if not np.isfinite(A).all():  # LAPACK may never return from these
+def lapack_svd(xp: Any, A: Array, compute_uv: bool = True) -> Any:
+    if not on_host(xp.isfinite(A).all()):  # LAPACK may never return from these
         raise LinAlgError("linalg.svd: The algorithm failed because the input matrix contained non-finite values.")
-    return tuple(np.linalg.svd(A, full_matrices=False)) if compute_uv else np.linalg.svd(A, compute_uv=False)
+    return lapack(xp, "svd", A, False, compute_uv)
 
 
 _svd = matrix_op("svd", "A", lapack_svd, _svd_slope, outputs="U S Vh")
@@ -181,7 +191,7 @@ def _svdvals_slope(g: Tensor, A: Tensor) -> Tensor:
     return U * g.unsqueeze(-2) @ Vh
 
 
-_svdvals = matrix_op("svdvals", "A", lambda A: lapack_svd(A, False), _svdvals_slope)
+_svdvals = matrix_op("svdvals", "A", lambda xp, A: lapack_svd(xp, A, False), _svdvals_slope)
 
 
 class SVD(NamedTuple):
@@ -198,7 +208,9 @@ class OldSVD(NamedTuple):
 
 def _require_svd(name: str, A: Tensor, driver: str | None) -> None:
     require_matrices(name, A)
-    if driver is not None:
+    if driver not in (None, "gesvd", "gesvdj", "gesvda") and A._gpu is not None:  # CuPy picks among the exact ones
+        raise RuntimeError(f"linalg.{name}: unknown svd driver {driver!r}")
+    if driver is not None and A._gpu is None:
         raise RuntimeError(f"linalg.{name}: keyword argument `driver=` is only supported on CUDA inputs")
 
 
@@ -221,5 +233,5 @@ def _old_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> OldSV
         U, S, Vh = svd(input, not some)
         return OldSVD(U, S, Vh.mT)
     S = svdvals(input)
-    U, V = (zeros(*input.shape[:-2], side, side, dtype=input.dtype) for side in input.shape[-2:])
+    U, V = (zeros(*input.shape[:-2], side, side, dtype=input.dtype, device=input.device) for side in input.shape[-2:])
     return OldSVD(U, S, V)

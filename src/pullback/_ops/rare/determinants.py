@@ -12,7 +12,8 @@ import numpy as np
 from pullback._core import Primitive, Tensor
 from pullback._core.memory import Array
 from pullback._ops.export import export
-from pullback._ops.rare.matrices import finite_part, matrix_op, require_matrices
+from pullback._ops.rare.matrices import by_lapack, finite_part, lapack, matrix_op, require_matrices
+from pullback._ops.rare.portable import by_way_of_host
 from pullback._ops.rare.solving import inv_ex
 
 
@@ -60,16 +61,21 @@ def _diagonalized(A: Array) -> tuple[Array, Array, Array]:
     return X.reshape(A.shape), d.reshape(A.shape[:-1]), Y.reshape(A.shape)
 
 
-def _cofactor_kernel(matrices: Array, *directions: Array) -> Array:
+def _cofactors_at_any_rank(matrices: Array, *directions: Array) -> Array:
     A, poison = finite_part(matrices.astype(np.float64))
-    if not directions and (determinant := np.linalg.det(A)).all():
-        quick = determinant[..., None, None] * np.linalg.inv(A).mT
-        if np.isfinite(quick).all():
-            return quick.astype(matrices.dtype)
     X, d, Y = _diagonalized(A)
     left, right, sign = np.linalg.inv(X), np.linalg.inv(Y), np.sign(np.linalg.det(X) * np.linalg.det(Y))
     inner = _at_diagonal(d, [left @ direction @ right for direction in directions])
     return (left.mT @ inner @ right.mT * (sign[..., None, None] * poison)).astype(matrices.dtype)
+
+
+def _cofactor_kernel(xp: Any, matrices: Array, *directions: Array) -> Array:
+    A = matrices.astype(np.float64)
+    if not directions and xp.isfinite(A).all() & (determinant := lapack(xp, "det", A)).all():
+        quick = determinant[..., None, None] * lapack(xp, "inv", A, checked=False).mT
+        if xp.isfinite(quick).all():
+            return quick.astype(matrices.dtype)
+    return by_way_of_host(_cofactors_at_any_rank, matrices, *directions)
 
 
 def _along_others(g: Tensor, A: Tensor, directions: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -84,11 +90,11 @@ _cofactors: Primitive = matrix_op(
     lambda g, A, directions: _cofactors(A, *directions, g),
     _along_others,
 )
-_det = matrix_op("det", "A", np.linalg.det, lambda g, A: g[..., None, None] * _cofactors(A))
+_det = matrix_op("det", "A", by_lapack("det"), lambda g, A: g[..., None, None] * _cofactors(A))
 _slogdet = matrix_op(
     "slogdet",
     "A",
-    lambda A: tuple(np.linalg.slogdet(A))[::-1],
+    lambda xp, A: lapack(xp, "slogdet", A)[::-1],
     lambda g, A: g[..., None, None] * inv_ex(A).inverse.mT,
     extras="sign",
 )

@@ -20,17 +20,20 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 _HIGHEST_ORDER = 150  # the factorials in higher ones overflow
 
 
-def _is_pole(x: Array) -> Array:
-    return (x <= 0) & (x == np.floor(x))
+def _is_pole(xp: Any, x: Array) -> Array:
+    return (x <= 0) & (x == xp.floor(x))
 
 
-def _log_gamma(x: Array) -> Array:
-    infinite = _is_pole(x) | (x > 2.5e305)
-    return np.where(infinite, np.inf, mapped(math.lgamma, np.where(infinite, 1.0, x)))
+def _log_gamma(xp: Any, x: Array) -> Array:
+    infinite = _is_pole(xp, x) | (x > 2.5e305)
+    return xp.where(infinite, np.inf, mapped(xp, math.lgamma, "gammaln", xp.where(infinite, 1.0, x)))
 
 
-def _polygamma_of_positive(x: Array, n: int) -> Array:
+def _polygamma_of_positive(xp: Any, x: Array, n: int) -> Array:
     """Step up by psi(x) = psi(x + 1) - 1 / x, to where the asymptotic series has converged."""
+    if xp is not np:
+        total = xp.where(x == np.inf, 0, from_scipy("zeta")(xp, n + 1.0, x))
+        return (-1.0) ** (n + 1) * math.factorial(n) * total
     steps = 10 + n
     z = x + steps
     total = z ** -(n + 1) / 2 + sum((x + step) ** -(n + 1) for step in reversed(range(1, steps))) + x ** -(n + 1)
@@ -40,17 +43,21 @@ def _polygamma_of_positive(x: Array, n: int) -> Array:
     return (-1.0) ** (n + 1) * math.factorial(n) * total
 
 
-def _polygamma_kernel(x: Array, n: int) -> Array:
-    result = _polygamma_of_positive(np.where(x < 0, 1 - x, x), n)
-    if not (x < 0).any():
+def _polygamma_kernel(xp: Any, x: Array, n: int) -> Array:
+    if xp is not np and not n:
+        return from_scipy("digamma")(xp, x)
+    result = _polygamma_of_positive(xp, xp.where(x < 0, 1 - x, x), n)
+    if xp is np and not (x < 0).any():
         return result
     # psi(x) = psi(1 - x) - pi cot(pi x), and each derivative of cot is a polynomial in cot.
     polynomial = np.array([1.0, 0.0])
     for _ in range(n):
         polynomial = np.polymul([-1, 0, -1], np.polyder(polynomial))
-    cotangent = 1 / np.tan(np.pi * (x - np.round(x)))
-    reflected = (-1) ** n * result - np.pi ** (n + 1) * np.polyval(polynomial, cotangent)
-    return np.where(x < 0, np.where(_is_pole(x), (-1) ** (n + 1) * np.inf if n else np.nan, reflected), result)
+    cotangent, derivative = 1 / xp.tan(np.pi * (x - xp.rint(x))), xp.zeros_like(x)
+    for coefficient in polynomial.tolist():
+        derivative = derivative * cotangent + coefficient
+    reflected = (-1) ** n * result - np.pi ** (n + 1) * derivative
+    return xp.where(x < 0, xp.where(_is_pole(xp, x), (-1) ** (n + 1) * np.inf if n else np.nan, reflected), result)
 
 
 _polygamma: Primitive = floating(
@@ -81,7 +88,7 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     if p < 1:
         raise RuntimeError(f"mvlgamma(): p has to be at least 1, but got {p}")
     values = as_floating(input)
-    halves = arange(p, dtype=values.dtype) / 2
+    halves = arange(p, dtype=values.dtype, device=input.device) / 2
     return lgamma(values.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) / 4 * math.log(math.pi)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+from typing import Any
 
 import numpy as np
 
@@ -13,46 +14,50 @@ from pullback._core.define import floating
 from pullback._core.memory import Array
 from pullback._ops.arguments import as_floating
 from pullback._ops.export import unary
-from pullback._ops.rare.scalar_functions import in_float64, mapped
+from pullback._ops.rare.scalar_functions import from_scipy, in_float64, mapped
 
 _PEAK = 2 / math.sqrt(math.pi)  # the slope of erf at 0
 _ROOT_TWO = math.sqrt(2)
 
 
-def _erfcx(x: Array) -> Array:
+def _erfc(xp: Any, x: Array) -> Array:
+    return mapped(xp, math.erfc, "erfc", x)
+
+
+def _erfcx(xp: Any, x: Array) -> Array:
     """exp(x^2) erfc(x), by its asymptotic series where erfc would underflow."""
+    if xp is not np:
+        return from_scipy("erfcx")(xp, x)
     series = np.ones_like(x)
     for odd in range(19, 0, -2):
         series = 1 - odd * series / (2 * x * x)
-    return np.where(x > 15, series * _PEAK / 2 / x, np.exp(x * x) * mapped(math.erfc, x))
+    return np.where(x > 15, series * _PEAK / 2 / x, np.exp(x * x) * _erfc(xp, x))
 
 
-def _quantile(p: Array) -> Array:
+def _quantile(xp: Any, p: Array) -> Array:
     inside = (p > 0) & (p < 1)
-    edge = np.where(p == 0, -np.inf, np.where(p == 1, np.inf, np.nan))
-    return np.where(inside, mapped(statistics.NormalDist().inv_cdf, np.where(inside, p, 0.5)), edge)
+    edge = xp.where(p == 0, -np.inf, xp.where(p == 1, np.inf, np.nan))
+    return xp.where(inside, mapped(xp, statistics.NormalDist().inv_cdf, "ndtri", xp.where(inside, p, 0.5)), edge)
 
 
-def _erfinv(x: Array) -> Array:
+def _erfinv(xp: Any, x: Array) -> Array:
+    if xp is not np:
+        return from_scipy("erfinv")(xp, x)
     y = np.asarray(x / _PEAK * np.sqrt(np.where(abs(x) < 1e-8, 1, -np.log1p(-x * x) / (x * x))))  # within 5 per cent
     for _ in range(3):  # Halley's method
         error = kernels.erf(y) - x
         y = np.asarray(y - error / (_PEAK * np.exp(-y * y) + y * error))
     tail = abs(x) > 0.99  # where erf is too flat to correct anything
-    y[tail] = np.copysign(_quantile((1 - abs(x[tail])) / 2), x[tail]) / _ROOT_TWO
+    y[tail] = np.copysign(_quantile(xp, (1 - abs(x[tail])) / 2), x[tail]) / _ROOT_TWO
     return y
 
 
-def _log_ndtr(x: Array) -> Array:
+def _log_ndtr(xp: Any, x: Array) -> Array:
     t = x / _ROOT_TWO
-    return np.where(x < -1, np.log(_erfcx(-t) / 2) - t * t, np.log1p(-mapped(math.erfc, t) / 2))
+    return xp.where(x < -1, xp.log(_erfcx(xp, -t) / 2) - t * t, xp.log1p(-_erfc(xp, t) / 2))
 
 
-erfc = unary(
-    floating(
-        "erfc", "self", in_float64(lambda x: mapped(math.erfc, x)), lambda g, self: g * (-_PEAK * (-self * self).exp())
-    )
-)
+erfc = unary(floating("erfc", "self", in_float64(_erfc), lambda g, self: g * (-_PEAK * (-self * self).exp())))
 erfinv = unary(floating("erfinv", "self", in_float64(_erfinv), lambda g, result: g * ((result * result).exp() / _PEAK)))
 erfcx = floating("erfcx", "self", in_float64(_erfcx), lambda g, self, result: g * (2 * self * result - _PEAK))
 ndtri = floating(
@@ -60,19 +65,21 @@ ndtri = floating(
 )
 
 
-def _hazard_slope(x: Array) -> Array:
+def _hazard_kernel(xp: Any, x: Array) -> Array:
+    return _PEAK / _ROOT_TWO / _erfcx(xp, -x / _ROOT_TWO)
+
+
+def _hazard_slope(xp: Any, x: Array) -> Array:
     """-h (x + h). Far to the left the sum cancels, and a continued fraction gives it instead."""
-    hazard = _PEAK / _ROOT_TWO / _erfcx(-x / _ROOT_TWO)
-    fraction = np.zeros_like(x)
+    hazard = _hazard_kernel(xp, x)
+    fraction = xp.zeros_like(x)
     for k in range(30, 0, -1):
         fraction = k / (fraction - x)
-    return np.where(hazard == 0, 0, -hazard * np.where(x < -8, fraction, x + hazard))
+    return xp.where(hazard == 0, 0, -hazard * xp.where(x < -8, fraction, x + hazard))
 
 
 # The density over the distribution function, and its derivative.
-_hazard: Primitive = floating(
-    "hazard", "self", in_float64(lambda x: _PEAK / _ROOT_TWO / _erfcx(-x / _ROOT_TWO)), lambda g, self: g * _bend(self)
-)
+_hazard: Primitive = floating("hazard", "self", in_float64(_hazard_kernel), lambda g, self: g * _bend(self))
 _bend: Primitive = floating(
     "hazard_slope",
     "self",

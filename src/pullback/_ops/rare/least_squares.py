@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from pullback._core import Tensor, dtypes
 from pullback._core.memory import Array
+from pullback._kernels.transfer import on_host
 from pullback._ops.arguments import require_same_dtype
 from pullback._ops.creation import as_tensor, zeros
 from pullback._ops.export import constant, export, function
@@ -17,9 +16,9 @@ from pullback._ops.rare.limits import finfo
 from pullback._ops.rare.matrices import LinAlgError, matrix_op, require_matrices
 
 
-def _pinv_kernel(A: Array, kept: Array) -> Array:
-    U, S, Vh = lapack_svd(A)
-    return Vh.mT * np.where(kept, 1 / S[..., None, :], 0) @ U.mT
+def _pinv_kernel(xp: Any, A: Array, kept: Array) -> Array:
+    U, S, Vh = lapack_svd(xp, A)
+    return Vh.mT * xp.where(kept, 1 / S[..., None, :], 0) @ U.mT
 
 
 def _pinv_slope(g: Tensor, A: Tensor, result: Tensor) -> Tensor:
@@ -36,9 +35,9 @@ def _spectrum(name: str, A: Tensor, atol: Any, rtol: Any, hermitian: bool) -> tu
     require_matrices(name, A, square=hermitian)
     if hermitian:
         A = A.tril() + A.tril(-1).mT
-    absolute = constant(as_tensor(0.0 if atol is None else atol, dtypes.float64)).unsqueeze(-1)
-    default = absolute.new_tensor(_rounding(A)).where(absolute <= 0, 0)
-    relative = default if rtol is None else constant(as_tensor(rtol, dtypes.float64)).unsqueeze(-1)
+    absolute = constant(as_tensor(0.0 if atol is None else atol, dtypes.float64, device=A.device)).unsqueeze(-1)
+    default = absolute.new_full((), _rounding(A)).where(absolute <= 0, 0)
+    relative = default if rtol is None else constant(as_tensor(rtol, dtypes.float64, device=A.device)).unsqueeze(-1)
     S = svdvals(constant(A))
     return A, S, absolute.maximum(relative * S[..., :1]) < S
 
@@ -48,7 +47,7 @@ def _rounding(A: Tensor) -> float:
 
 
 def _truncated_inverse(A: Tensor, S: Tensor, kept: Tensor) -> Tensor:
-    if not (~kept & (_rounding(A) * S[..., :1] < S))._physical.any():
+    if not on_host((~kept & (_rounding(A) * S[..., :1] < S))._physical).any():
         return _pinv(A, kept.unsqueeze(-2))
     # What the cutoff drops is more than rounding error, so the formula for a matrix of that rank does not hold.
     U, S, Vh = svd(A, False)
@@ -88,11 +87,11 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
         raise RuntimeError(f"linalg.lstsq: Incompatible shapes for AX = B: {list(A.shape)} and {list(B.shape)}")
     cutoff = 0.0 if driver == "gels" else finfo(A.dtype).eps if rcond is not None and rcond < 0 else rcond
     _, S, kept = _spectrum("lstsq", A, None, cutoff, False)
-    has_full_rank = kept._physical.all()
+    has_full_rank = on_host(kept._physical).all()
     if driver == "gels" and not has_full_rank:
         raise LinAlgError("linalg.lstsq: the driver 'gels' needs a matrix of full rank")
     solution = _truncated_inverse(A, S, kept) @ columns
-    batch, omitted = solution.shape[:-2], zeros(0, dtype=A.dtype)
+    batch, omitted = solution.shape[:-2], zeros(0, dtype=A.dtype, device=A.device)
     has_residuals = driver != "gelsy" and A.shape[-2] > A.shape[-1] and has_full_rank
     return LeastSquares(
         solution.squeeze(-1) if B.ndim < A.ndim else solution,
@@ -107,7 +106,7 @@ def svd_lowrank(A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor |
     """The randomized subspace iteration of Halko, Martinsson and Tropp."""
     require_matrices("svd_lowrank", A)
     A = A if M is None else A - M
-    basis = qr(A @ randn(A.shape[-1], 6 if q is None else q, dtype=A.dtype)).Q
+    basis = qr(A @ randn(A.shape[-1], 6 if q is None else q, dtype=A.dtype, device=A.device)).Q
     for _ in range(2 if niter is None else niter):
         basis = qr(A @ qr(A.mT @ basis).Q).Q
     U, S, Vh = svd(basis.mT @ A, False)

@@ -11,6 +11,7 @@ from pullback._kernels import Kernel
 from pullback._ops.arguments import as_floating
 from pullback._ops.comparison import by_name
 from pullback._ops.export import binary, constant, export, unary
+from pullback._ops.rare.portable import accumulated
 from pullback._ops.scans import along, delayed, recur_backwards, recurrence
 
 exp2 = unary(floating("exp2", "self", by_name("exp2"), lambda g, result: g * (result * math.log(2))))
@@ -39,7 +40,7 @@ logaddexp, logaddexp2 = _log_of_sum("logaddexp", 1.0), _log_of_sum("logaddexp2",
 _running_peak: Primitive = primitive(
     "running_peak",
     "self axis",
-    Kernel("running_peak", lambda xp, x, axis: xp.maximum.accumulate(x, axis), widen=True),
+    Kernel("running_peak", lambda xp, x, axis: accumulated(xp, "maximum", x, axis), widen=True),
     batch=lambda x, axis: _running_peak(x, axis + 1),
 )
 
@@ -55,7 +56,7 @@ def _logcumsumexp_slope(g: Tensor, self: Tensor, axis: int) -> Tensor:
 _logcumsumexp: Primitive = primitive(
     "logcumsumexp",
     "self axis",
-    Kernel("logcumsumexp", lambda xp, x, axis: xp.logaddexp.accumulate(x.astype("float64"), axis).astype(x.dtype)),
+    Kernel("logcumsumexp", lambda xp, x, axis: accumulated(xp, "logaddexp", x.astype("float64"), axis).astype(x.dtype)),
     [_logcumsumexp_slope],
     batch=lambda x, axis: _logcumsumexp(x, axis + 1),
 )

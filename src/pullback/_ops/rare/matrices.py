@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 from pullback._core import Primitive, Tensor, dtypes
 from pullback._core.define import primitive
 from pullback._core.memory import Array
+from pullback._kernels.transfer import on_host
 from pullback._ops.batching import padded
 from pullback._ops.creation import eye
 from pullback._ops.reach import NOWHERE
@@ -31,11 +34,33 @@ def require_matrices(name: str, A: Tensor, square: bool = False, floating: bool 
 
 def require_success(name: str, info: Tensor, message: str) -> None:
     """`info` holds LAPACK's status for each matrix; `message` has a place for it."""
-    codes = info._physical
+    codes = on_host(info._physical)
     if codes.any():
         first = int(np.flatnonzero(codes)[0])
         element = f"(Batch element {first}): " if codes.ndim else ""
         raise LinAlgError(f"linalg.{name}: {element}{message.format(codes.flat[first])}")
+
+
+def lapack(xp: Any, routine: str, A: Array, *args: Any, checked: bool = True) -> Any:
+    """A routine of `numpy.linalg`, or CuPy's made to match: computed in float64, with rows contiguous in the result.
+
+    The tolerances of the derivative rules count on that precision. Unless `checked`, a GPU is not waited for to
+    raise NumPy's LinAlgError, and a matrix that fails gives garbage.
+    """
+    function = getattr(xp.linalg, routine)
+    if xp is np:
+        result = function(A, *args)
+        return tuple(result) if isinstance(result, tuple) else result
+    wide = [arg.astype(np.float64, copy=False) if isinstance(arg, xp.ndarray) else arg for arg in (A, *args)]
+    with importlib.import_module("cupyx").errstate(linalg="raise") if checked else contextlib.nullcontext():
+        result = function(*wide)
+    if isinstance(result, tuple):
+        return tuple(part.astype(A.dtype, "C", copy=False) for part in result)
+    return result.astype(A.dtype, "C", copy=False)
+
+
+def by_lapack(routine: str, checked: bool = True) -> Callable[..., Any]:
+    return lambda xp, *args: lapack(xp, routine, *args, checked=checked)
 
 
 def matrix_op(name: str, signature: str, kernel: Callable[..., Any], *vjp: Any, **options: Any) -> Primitive:
@@ -43,7 +68,7 @@ def matrix_op(name: str, signature: str, kernel: Callable[..., Any], *vjp: Any, 
 
     def run(xp: Any, *args: Any) -> Any:
         try:
-            return kernel(*args)
+            return kernel(xp, *args)
         except np.linalg.LinAlgError as error:
             raise LinAlgError(f"linalg.{name}: {error}") from None
 
@@ -57,7 +82,7 @@ def matrix_op(name: str, signature: str, kernel: Callable[..., Any], *vjp: Any, 
 
 
 def identity_like(A: Tensor) -> Tensor:
-    return eye(*A.shape[-2:], dtype=A.dtype)
+    return eye(*A.shape[-2:], dtype=A.dtype, device=A.device)
 
 
 def is_unused(g: Tensor) -> bool:

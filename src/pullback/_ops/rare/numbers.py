@@ -13,8 +13,9 @@ from pullback._ops.comparison import by_name, keep
 from pullback._ops.export import binary, constant, export, function, method, unary
 from pullback._ops.rare.limits import finfo
 
-for _name in ("signbit", "isposinf", "isneginf"):
-    unary(pointwise(_name, "self", by_name(_name)), in_place=False)
+unary(pointwise("signbit", "self", by_name("signbit")), in_place=False)
+unary(pointwise("isposinf", "self", lambda xp, x: x == math.inf), in_place=False)
+unary(pointwise("isneginf", "self", lambda xp, x: x == -math.inf), in_place=False)
 for _name in ("gcd", "lcm"):
     binary(pointwise(_name, "self other", by_name(_name)))
 

@@ -8,7 +8,7 @@ from typing import Any
 from pullback._core import Tensor, dtypes
 from pullback._ops.arguments import broadcast_shapes, require_floating
 from pullback._ops.export import constant, function, method
-from pullback._ops.random import draw, normal, rand
+from pullback._ops.random import draw, floats, normal, rand
 
 
 def _parameter(name: str, tensor: Tensor, highest: float) -> Any:
@@ -59,4 +59,7 @@ def log_normal_(input: Tensor, mean: float = 1, std: float = 2, *, generator: An
 def geometric_(input: Tensor, p: float, *, generator: Any = None) -> Tensor:
     if not 0 < p < 1:
         raise RuntimeError(f"geometric_ expects p to be in (0, 1), but got p={p}")
-    return input.copy_(draw(input.shape, generator, lambda source, size: source.geometric(p, size), None))
+    if input._gpu is None:
+        return input.copy_(draw(input.shape, generator, lambda source, size: source.geometric(p, size), None))
+    waits = floats("geometric_", "standard_exponential", input.shape, dtypes.float64, generator, input._gpu)
+    return input.copy_((waits / -math.log1p(-p)).floor() + 1)

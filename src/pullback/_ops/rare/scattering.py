@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from pullback._core import Primitive, Tensor, dtypes
 from pullback._core.define import primitive
 from pullback._core.memory import Array
+from pullback._kernels import Kernel, checks
 from pullback._ops import indexing
 from pullback._ops.arguments import axis_of, broadcast_shapes, require_same_dtype
 from pullback._ops.comparison import keep
@@ -15,6 +18,7 @@ from pullback._ops.creation import arange, ones, zeros
 from pullback._ops.export import constant, export
 from pullback._ops.indexing import ALL, batched_like, put_add
 from pullback._ops.joining import cat
+from pullback._ops.rare.portable import doublings
 from pullback._ops.scans import delayed, recurrence
 from pullback._ops.scatter import checked_index, coordinates, covered_part, slices_along, with_axis
 
@@ -54,6 +58,15 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     return input.expand(shape).gather(axis, indices.where(indices >= 0, indices + length).expand(shape))
 
 
+def _supply_check(xp: Any, counts: Array, available: int) -> None:
+    needed = counts.max() if counts.size else xp.zeros((), "int64")
+    complaint = f"masked_scatter: the mask selects {{}} elements, but the source has {available}"
+    checks.require(needed <= available, lambda count: RuntimeError(complaint.format(count)), needed)
+
+
+_check_supply = Kernel("check_supply", _supply_check)
+
+
 @export(in_place=True)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     require_same_dtype("masked_scatter", input, source)
@@ -62,8 +75,7 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     shape = broadcast_shapes(input.shape, mask.shape)
     chosen = mask.expand(shape).reshape(-1)
     counts = chosen.cumsum(0)
-    if (needed := counts._physical.max(initial=0)) > source.numel():
-        raise RuntimeError(f"masked_scatter: the mask selects {needed} elements, but the source has {source.numel()}")
+    _check_supply(counts._physical, source.numel())
     supply = cat([source.new_zeros(1), source.reshape(-1)])
     return indexing.take(supply, 0, counts).view(shape).where(mask, input)
 
@@ -102,10 +114,39 @@ def as_strided_scatter(
     return _replaced("as_strided_scatter", input, src, lambda x: x.as_strided(size, stride, storage_offset))
 
 
+def _group_products(xp: Any, x: Array, groups: Array, count: int) -> Array:
+    """A GPU has no atomic product. With the groups side by side, a running product ends each."""
+    order = xp.argsort(groups, kind="stable")
+    ranked, products = groups[order], x[order]
+    for span in doublings(len(x)):
+        products[span:] *= xp.where(ranked[span:] == ranked[:-span], products[:-span], 1)
+    return products[xp.searchsorted(ranked, xp.arange(count), "right") - 1]
+
+
+def _group_extremes(xp: Any, ufunc: str, x: Array, groups: Array, count: int) -> Array:
+    """A GPU's atomic extremes pass over NaN."""
+    result, has_nan = xp.empty(count, x.dtype), xp.zeros(count, "int32")
+    result[groups] = x
+    getattr(xp, ufunc).at(result, groups, x)
+    if x.dtype.kind != "f":
+        return result
+    xp.maximum.at(has_nan, groups, (x != x).astype("int32"))
+    return xp.where(has_nan, np.nan, result)
+
+
+def _groups_on_gpu(xp: Any, ufunc: str, x: Array, groups: Array, count: int) -> Array:
+    wide = x if x.itemsize >= 4 else x.astype("int32" if x.dtype.kind in "biu" else "float32")  # as atomics need
+    if ufunc == "multiply":
+        return _group_products(xp, wide, groups, count).astype(x.dtype, copy=False)
+    return _group_extremes(xp, ufunc, wide, groups, count).astype(x.dtype, copy=False)
+
+
 def _per_group(name: str, ufunc: str, rule: Callable[..., Tensor]) -> Primitive:
     """Reduce the vector `self` into `count` groups, of which none is empty."""
 
     def kernel(xp: Any, x: Array, groups: Array, count: int) -> Array:
+        if xp is not np:
+            return _groups_on_gpu(xp, ufunc, x, groups, count) if count else x
         result = xp.ones(count, x.dtype)
         if ufunc != "multiply":
             result[groups] = x
@@ -113,7 +154,7 @@ def _per_group(name: str, ufunc: str, rule: Callable[..., Tensor]) -> Primitive:
         return result
 
     def batch(x: Tensor, groups: Tensor, count: int) -> Tensor:
-        apart = groups + arange(len(x)).unsqueeze(1) * count
+        apart = groups + arange(len(x), device=x.device).unsqueeze(1) * count
         return op(x.reshape(-1), apart.reshape(-1), len(x) * count).view(len(x), count)
 
     op: Primitive = primitive(name, "self groups count", kernel, [rule], batch=batch, node="ScatterReduceBackward0")
@@ -122,7 +163,9 @@ def _per_group(name: str, ufunc: str, rule: Callable[..., Tensor]) -> Primitive:
 
 def _share_among_winners(g: Tensor, self: Tensor, groups: Tensor, result: Tensor) -> Tensor:
     winners = (self == constant(result)[groups]) | self.isnan()
-    return keep((g / put_add(zeros(g.shape, dtype=g.dtype), winners.to(g.dtype), 0, groups))[groups], winners)
+    return keep(
+        (g / put_add(zeros(g.shape, dtype=g.dtype, device=g.device), winners.to(g.dtype), 0, groups))[groups], winners
+    )
 
 
 def _others_in_group(g: Tensor, self: Tensor, groups: Tensor) -> Tensor:
@@ -149,7 +192,8 @@ def _summed(input: Tensor, values: Tensor, axis: int, indices: Sequence[Tensor],
     """Add `values` to the indexed rows of `input`. Without `own`, what such a row held does not count."""
     target, end = with_axis(input), axis + len(indices)
     rows = (*target.shape[:end], *[1] * (target.ndim - end))
-    arrivals = put_add(zeros(rows, dtype=dtypes.int64), ones((), dtype=dtypes.int64), axis, *indices)
+    one = ones((), dtype=dtypes.int64, device=input.device)
+    arrivals = put_add(zeros(rows, dtype=dtypes.int64, device=input.device), one, axis, *indices)
     result = put_add(target if own else target.masked_fill(arrivals > 0, 0), values, axis, *indices)
     if mean:
         terms = (arrivals + own).clamp_min(1)
@@ -164,10 +208,12 @@ def _reduced(
     if reduce in ("sum", "mean"):
         return _summed(input, values, axis, indices, reduce == "mean", include_self)
     flat, count, values = input.reshape(-1), input.numel(), values.reshape(-1)
-    own = arange(count)
+    own = arange(count, device=input.device)
     places = indexing.take(own.view(with_axis(input).shape), axis, *indices).view(-1)
     if not include_self:  # what is replaced goes to a spare group, along with a filler that keeps it from being empty
-        is_replaced = indexing.put(zeros(count, dtype=dtypes.bool), ones((), dtype=dtypes.bool), 0, places)
+        is_replaced = indexing.put(
+            own.new_zeros(count, dtype=dtypes.bool), own.new_ones((), dtype=dtypes.bool), 0, places
+        )
         own, flat = (
             cat([own.masked_fill(is_replaced, count), own.new_full((1,), count)]),
             cat([flat, flat.new_ones(1)]),

@@ -9,7 +9,7 @@ import numpy as np
 
 from pullback._core import Tensor, wrap
 from pullback._ops.arguments import new_shape, require_floating
-from pullback._ops.creation import arange, finish, zeros
+from pullback._ops.creation import arange, finish, placed, zeros
 from pullback._ops.export import export, function
 from pullback._ops.joining import stack
 from pullback._ops.rare.arranging import constant_pad_nd
@@ -62,7 +62,7 @@ def _padded(signal: Tensor, width: int, mode: str) -> Tensor:
     if mode not in _PAD_MODES or (mode == "reflect" and width >= signal.shape[-1]):
         raise RuntimeError(f"stft: cannot pad {signal.shape[-1]} samples by {width} in the mode {mode!r}")
     numpy_mode: Any = _PAD_MODES[mode]
-    return signal[..., np.pad(np.arange(signal.shape[-1]), width, numpy_mode)]
+    return signal[..., placed(np.pad(np.arange(signal.shape[-1]), width, numpy_mode), signal)]
 
 
 @export()
@@ -93,8 +93,9 @@ def stft(
     signal = _padded(input, n_fft // 2, pad_mode) if center else input
     start = (n_fft - win_length) // 2
     frames = signal.unfold(-1, n_fft, n_fft // 4 if hop_length is None else hop_length).narrow(-1, start, win_length)
-    frequencies = arange(n_fft if onesided is False else n_fft // 2 + 1)
-    angles = (arange(start, start + win_length).outer(frequencies) % n_fft).double() * (-2 * np.pi / n_fft)
+    frequencies = arange(n_fft if onesided is False else n_fft // 2 + 1, device=input.device)
+    times = arange(start, start + win_length, device=input.device)
+    angles = (times.outer(frequencies) % n_fft).double() * (-2 * np.pi / n_fft)
     waves = stack([angles.cos(), angles.sin()], -1) * (n_fft**-0.5 if normalized else 1)
     spectra = (frames if window is None else frames * window) @ waves.flatten(1).to(input.dtype)
     return spectra.unflatten(-1, (-1, 2)).transpose(-3, -2)

@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import functools
+import importlib
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pullback._core import Primitive, Tensor, dtypes
 from pullback._core.define import primitive
 from pullback._core.memory import Array
+from pullback._kernels import checks
+from pullback._kernels.transfer import on_host
 from pullback._ops.arguments import broadcast_shapes, require_same_dtype
 from pullback._ops.creation import eye, zeros
 from pullback._ops.export import export, function
 from pullback._ops.joining import cat
-from pullback._ops.rare.matrices import identity_like, matrix_op, require_matrices, require_success
+from pullback._ops.rare.matrices import identity_like, lapack, matrix_op, require_matrices, require_success
+from pullback._ops.rare.portable import doublings
 
 _SINGULAR = "The solver failed because the input matrix is singular: pivot {} is zero."
+
+
+def _broadcasting(xp: Any, solver: Callable[[Array, Array], Array], A: Array, B: Array) -> Array:
+    """CuPy's solvers neither broadcast nor take empty systems. Sides that share a matrix become one wide side."""
+    batch, (n, k) = np.broadcast_shapes(A.shape[:-2], B.shape[:-2]), B.shape[-2:]
+    if not A.size or not B.size:
+        return xp.zeros((*batch, n, k), B.dtype)
+    if A.size == n * n:
+        solution = solver(A.reshape(n, n), xp.moveaxis(B, -2, 0).reshape(n, -1))
+        solution = xp.moveaxis(solution.reshape(n, *batch, k), 0, -2)
+    else:
+        solution = solver(xp.broadcast_to(A, (*batch, n, n)), xp.broadcast_to(B, (*batch, n, k)))
+    return xp.ascontiguousarray(solution)
 
 
 def _substitute(A: Array, B: Array, upper: bool) -> Array:
@@ -32,6 +53,13 @@ def _substitute(A: Array, B: Array, upper: bool) -> Array:
     return np.concatenate([_substitute(A[..., :h, :h], B[..., :h, :] - A[..., :h, h:] @ bottom, True), bottom], -2)
 
 
+def _substitute_kernel(xp: Any, A: Array, B: Array, upper: bool) -> Array:
+    if xp is np:
+        return _substitute(np.triu(A) if upper else np.tril(A), B, upper)
+    solver = importlib.import_module("cupyx.scipy.linalg").solve_triangular
+    return _broadcasting(xp, functools.partial(solver, lower=not upper), A, B)
+
+
 def _triangle(A: Tensor, upper: bool, strict: bool = False) -> Tensor:
     return A.triu(int(strict)) if upper else A.tril(-int(strict))
 
@@ -46,7 +74,7 @@ def _triangular_gradients(
 substitute: Primitive = matrix_op(
     "solve_triangular",
     "A B upper",
-    lambda A, B, upper: _substitute(np.triu(A) if upper else np.tril(A), B, upper),
+    _substitute_kernel,
     joint=_triangular_gradients,
     inputs="A B",
     read_for={"result": "A"},
@@ -87,33 +115,66 @@ def triangular_solve(
     return TriangularSolve(solution, A.expand(*solution.shape[:-2], -1, -1).clone())
 
 
-def _eliminate(A: Array, pivot: bool) -> tuple[Array, Array, Array]:
-    """Gaussian elimination of all the matrices at once, with LAPACK's layout of the factors, pivots and status."""
-    *batch, m, n = A.shape
-    count, k = int(np.prod(batch)), min(m, n)
-    LU, pivots, each = A.reshape(count, m, n).copy(), np.empty((count, k), np.int32), np.arange(count)
-    for j in range(k):  # Crout's order: each step finishes one column and one row, by two products
+def _by_columns(xp: Any, LU: Array, pivots: Array, pivot: bool) -> None:
+    """Factor a stack of matrices in place, all at once."""
+    each = xp.arange(len(LU))
+    for j in range(pivots.shape[1]):  # Crout's order: each step finishes one column and one row, by two products
         LU[:, j:, j, None] -= LU[:, j:, :j] @ LU[:, :j, j, None]
         row = j + abs(LU[:, j:, j]).argmax(1) * pivot
         LU[each, j], LU[each, row], pivots[:, j] = LU[each, row], LU[each, j], row + 1
-        LU[:, j + 1 :, j] /= np.where((LU[:, j, j, None] == 0) & pivot, 1, LU[:, j, j, None])
+        LU[:, j + 1 :, j] /= xp.where((LU[:, j, j, None] == 0) & pivot, 1, LU[:, j, j, None])
         LU[:, None, j, j + 1 :] -= LU[:, None, j, :j] @ LU[:, :j, j + 1 :]
-    stalled = np.diagonal(LU, 0, 1, 2) == 0
-    info = (stalled.argmax(1) + 1) * stalled.any(1) if k else np.zeros(count)
+
+
+def _by_matrices(LU: Array, pivots: Array) -> None:
+    """The same by cuSOLVER, which takes one matrix at a time."""
+    factor = importlib.import_module("cupyx.scipy.linalg").lu_factor
+    with warnings.catch_warnings(action="ignore"):  # of a singular matrix
+        for i in range(len(LU)):
+            LU[i], rows = factor(LU[i], check_finite=False)
+            pivots[i] = rows + 1
+
+
+def _eliminate(xp: Any, A: Array, pivot: bool) -> tuple[Array, Array, Array]:
+    """Gaussian elimination, with LAPACK's layout of the factors, pivots and status."""
+    *batch, m, n = A.shape
+    count, k = math.prod(batch), min(m, n)
+    LU, pivots = A.reshape(count, m, n).copy(), xp.empty((count, k), np.int32)
+    if xp is not np and pivot and count < k:  # the shorter loop of launches
+        _by_matrices(LU, pivots)
+    else:
+        _by_columns(xp, LU, pivots, pivot)
+    stalled = xp.diagonal(LU, 0, 1, 2) == 0
+    info = (stalled.argmax(1) + 1) * stalled.any(1) if k else xp.zeros(count)
     return LU.reshape(A.shape), pivots.reshape(*batch, k), info.astype(np.int32).reshape(batch)
 
 
-def _solve_kernel(A: Array, B: Array) -> tuple[Array, Array]:
-    info = np.zeros(A.shape[:-2], np.int32)
+def _solution(xp: Any, A: Array, B: Array, checked: bool = True) -> Array:
+    if xp is np:
+        return np.linalg.solve(A, B)
+    return _broadcasting(xp, functools.partial(lapack, xp, "solve", checked=checked), A, B)
+
+
+def _is_singular(xp: Any, A: Array) -> Array:
+    if xp is np:
+        return np.linalg.slogdet(A).sign == 0
+    # CuPy's slogdet factors the transpose, and by another routine than its solver, whose own verdict counts too.
+    inverse = _solution(xp, A, xp.eye(A.shape[-1], dtype=A.dtype), checked=False)
+    overflowed = xp.isfinite(A).all((-2, -1)) & ~xp.isfinite(inverse).all((-2, -1))
+    return overflowed | (lapack(xp, "slogdet", A.mT)[0] == 0)
+
+
+def _solve_kernel(xp: Any, A: Array, B: Array) -> tuple[Array, Array]:
+    n, info = A.shape[-1], xp.zeros(A.shape[:-2], np.int32)
     try:
-        return np.linalg.solve(A, B), info
+        return _solution(xp, A, B), info
     except np.linalg.LinAlgError:
-        singular = np.linalg.slogdet(A).sign == 0
-        info[singular] = [code or A.shape[-1] for code in _eliminate(A[singular], True)[2]]
-        singular = singular[..., None, None]
-        return np.where(
-            singular, np.nan, np.linalg.solve(np.where(singular, np.eye(A.shape[-1], dtype=A.dtype), A), B)
-        ), info
+        singular = _is_singular(xp, A).reshape(-1)
+    codes = _eliminate(xp, A.reshape(-1, n, n)[singular], True)[2]
+    info.reshape(-1)[singular] = xp.where(codes, codes, n)
+    singular = singular.reshape(*info.shape, 1, 1)
+    regular = xp.where(singular, xp.eye(n, dtype=A.dtype), A)
+    return xp.where(singular, np.nan, _solution(xp, regular, B, checked=False)), info
 
 
 def _solve_gradients(g: Tensor, A: Tensor, result: Tensor, needs: tuple[bool, ...]) -> tuple[Tensor | None, Tensor]:
@@ -127,7 +188,7 @@ _solve: Primitive = matrix_op(
 _inverse = matrix_op(
     "inv",
     "A",
-    lambda A: _solve_kernel(A, np.eye(A.shape[-1], dtype=A.dtype)),
+    lambda xp, A: _solve_kernel(xp, A, xp.eye(A.shape[-1], dtype=A.dtype)),
     lambda g, result: -(result.mT @ g @ result.mT),
     extras="info",
 )
@@ -171,19 +232,19 @@ def inverse(input: Tensor) -> Tensor:
     return inv_ex(input, check_errors=True).inverse
 
 
-def _cholesky_kernel(A: Array) -> tuple[Array, Array]:
-    info = np.zeros(A.shape[:-2], np.int32)
+def _cholesky_kernel(xp: Any, A: Array) -> tuple[Array, Array]:
+    info = xp.zeros(A.shape[:-2], np.int32)
     try:
-        L = np.linalg.cholesky(A)
-        if not np.isnan(L).any():
+        L = lapack(xp, "cholesky", A)
+        if not on_host(xp.isnan(L).any()):
             return L, info
     except np.linalg.LinAlgError:
         pass
-    L = np.tril(A).astype(np.float64)  # by columns, to find where each matrix fails
+    L = xp.tril(A).astype(np.float64)  # by columns, to find where each matrix fails
     for j in range(A.shape[-1]):
         L[..., j:, j, None] -= L[..., j:, :j] @ L[..., j, :j, None]
-        info[(info == 0) & ~(L[..., j, j] > 0)] = j + 1
-        L[..., j:, j] /= np.sqrt(L[..., j, j, None])
+        info = xp.where((info == 0) & ~(L[..., j, j] > 0), j + 1, info)
+        L[..., j:, j] /= xp.sqrt(L[..., j, j, None])
     return L.astype(A.dtype), info
 
 
@@ -230,15 +291,33 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     return cholesky_solve(identity_like(input), input, upper)
 
 
-def _permutations(xp: object, pivots: Array, rows: int, dtype: dtypes.dtype) -> Array:
-    if pivots.size and (pivots.min() < 1 or pivots.max() > rows or pivots.shape[-1] > rows):
-        raise ValueError(f"at most {rows} pivots are expected, each from 1 to {rows}")
+def _order_by_swapping(pivots: Array, rows: int) -> Array:
     order = np.broadcast_to(np.arange(rows), (*pivots.shape[:-1], rows)).copy()
     for j in range(pivots.shape[-1]):
         row, displaced = pivots[..., j, None] - 1, order[..., j, None].copy()
         order[..., j, None] = np.take_along_axis(order, row, -1)
         np.put_along_axis(order, row, displaced, -1)
-    return (np.arange(rows)[:, None] == order[..., None, :]).astype(dtype.numpy)
+    return order
+
+
+def _order_by_composing(xp: Any, pivots: Array, rows: int) -> Array:
+    """Each swap is written out as a permutation, and neighbours are composed: log2(n) steps, for a GPU."""
+    places, count = xp.arange(rows), pivots.shape[-1]
+    if not pivots.size:
+        return xp.broadcast_to(places, (*pivots.shape[:-1], rows))
+    own, other = xp.arange(count)[:, None], pivots[..., None] - 1
+    orders = xp.where(places == own, other, xp.where(places == other, own, places))
+    for span in doublings(count):
+        earlier, later = orders[..., : -span : 2 * span, :], orders[..., span :: 2 * span, :]
+        earlier[...] = xp.take_along_axis(earlier, later, -1)
+    return orders[..., 0, :]
+
+
+def _permutations(xp: Any, pivots: Array, rows: int, dtype: dtypes.dtype) -> Array:
+    complaint = f"lu_unpack: each pivot must be from 1 to {rows}"
+    checks.require(((pivots >= 1) & (pivots <= rows)).all(), lambda _: RuntimeError(complaint))
+    order = _order_by_swapping(pivots, rows) if xp is np else _order_by_composing(xp, pivots, rows)
+    return (xp.arange(rows)[:, None] == order[..., None, :]).astype(dtype.numpy)
 
 
 _permutation: Primitive = primitive(
@@ -257,7 +336,7 @@ def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpa
     require_matrices("lu_unpack", LU_data)
     *batch, m, n = LU_data.shape
     k, kind = min(m, n), LU_data.dtype
-    P = L = U = zeros(0, dtype=kind)
+    P = L = U = zeros(0, dtype=kind, device=LU_data.device)
     if unpack_pivots:
         if LU_pivots.dtype is not dtypes.int32 or LU_pivots.shape != (*batch, k):
             raise RuntimeError(
@@ -265,7 +344,7 @@ def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpa
             )
         P = _permutation(LU_pivots, m, kind)
     if unpack_data:
-        L, U = LU_data[..., :k].tril(-1) + eye(m, k, dtype=kind), LU_data[..., :k, :].triu()
+        L, U = LU_data[..., :k].tril(-1) + eye(m, k, dtype=kind, device=LU_data.device), LU_data[..., :k, :].triu()
     return PLU(P, L, U)
 
 

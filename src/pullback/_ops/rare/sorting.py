@@ -7,12 +7,15 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from pullback._core import Primitive, Tensor, dtypes
 from pullback._core.define import primitive
 from pullback._kernels import Kernel
-from pullback._ops.arguments import axis_of, require_floating, require_same_dtype
+from pullback._ops.arguments import axis_of, require_floating, require_same_dtype, require_true
 from pullback._ops.comparison import keep
 from pullback._ops.export import constant, export
+from pullback._ops.rare.portable import accumulated
 from pullback._ops.reductions import filled_axes
 from pullback._ops.return_types import RETURN_TYPES, ValuesAndIndices
 from pullback._ops.scatter import picked, with_axis
@@ -42,7 +45,7 @@ def _stable_order(xp: Any, x: Any, descending: bool) -> Any:
 
 def _best(xp: Any, x: Any, k: int, largest: bool) -> Any:
     length = x.shape[-1]
-    if not 0 < k < length // 8:
+    if xp is not np or not 0 < k < length // 8:  # CuPy's partition waits, and does not order NaN
         return _stable_order(xp, x, largest)[..., :k]
     chosen = xp.argpartition(x, length - k)[..., -k:] if largest else xp.argpartition(x, k - 1)[..., :k]
     chosen.sort()
@@ -59,7 +62,7 @@ def _middle(xp: Any, x: Any, skips_nan: bool) -> Any:
 
 def _latest(xp: Any, marks: Any) -> Any:
     """For each place, the last marked place so far."""
-    return xp.maximum.accumulate(marks * xp.arange(marks.shape[-1]), -1)
+    return accumulated(xp, "maximum", marks * xp.arange(marks.shape[-1]), -1)
 
 
 def _commonest(xp: Any, x: Any) -> Any:
@@ -74,7 +77,7 @@ _top = _positions("topk", "k largest", _best)
 _median = _positions("median", "skips_nan", _middle)
 _mode = _positions("mode", "", _commonest)
 _records = _positions(
-    "records", "extreme", lambda xp, x, extreme: _latest(xp, (x == getattr(xp, extreme).accumulate(x, -1)) | (x != x))
+    "records", "extreme", lambda xp, x, extreme: _latest(xp, (x == accumulated(xp, extreme, x, -1)) | (x != x))
 )
 
 
@@ -177,10 +180,11 @@ _ROUNDINGS = {"lower": "floor", "higher": "ceil", "nearest": "round"}
 
 def _quantile(name: str, input: Tensor, q: Any, dim: int | None, keepdim: bool, interpolation: str) -> Tensor:
     require_floating(name, input)
-    q = q if isinstance(q, Tensor) else input.new_tensor(q)
+    is_brought = not isinstance(q, Tensor) or (q.is_cpu and not q.ndim)
+    q = q if isinstance(q, Tensor) else input.new_tensor(q, device="cpu")
     require_same_dtype(name, input, q)
-    if not input.numel() or q.ndim > 1 or not ((q._physical >= 0) & (q._physical <= 1)).all():
-        raise RuntimeError(f"{name}() needs a non-empty input, and q as a number or a vector with values in [0, 1]")
+    complaint = f"{name}() needs a non-empty input, and q as a number or a vector with values in [0, 1]"
+    require_true(input.numel() > 0 and q.ndim <= 1 and (q >= 0) & (q <= 1), complaint)
     if interpolation not in ("linear", "midpoint", *_ROUNDINGS):
         raise RuntimeError(
             f"{name}(): interpolation must be linear, lower, higher, midpoint or nearest: {interpolation!r}"
@@ -188,7 +192,7 @@ def _quantile(name: str, input: Tensor, q: Any, dim: int | None, keepdim: bool, 
     rows = input.reshape(-1) if dim is None else with_axis(input).movedim(dim, -1)
     ranked, last = sort(rows).values, rows.shape[-1] - 1
     count = (~rows.isnan()).sum(-1, True)
-    ranks = with_axis(q) * (count - 1).clamp_min(0)
+    ranks = with_axis(q.to(input.device) if is_brought else q) * (count - 1).clamp_min(0)
     if name == "quantile":
         ranks = ranks.masked_fill(count <= last, last)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pullback._core import Tensor, dtypes
 from pullback._core.define import floating
-from pullback._ops.arguments import Dims, as_floating, axis_of, require_floating, require_same_dtype
+from pullback._ops.arguments import Dims, as_floating, axis_of, require_floating, require_same_dtype, require_true
 from pullback._ops.export import constant, export, function
 from pullback._ops.reductions import direction, std, var, vector_norm
 
@@ -55,8 +55,7 @@ def _checked_weights(name: str, weights: Tensor | None, count: int, are_floats: 
             f"cov(): expected {name} to be a vector of {count} {'floats' if are_floats else 'integers'}, but got "
             f"{weights.dtype} {list(weights.shape)}"
         )
-    if (weights._physical < 0).any():
-        raise RuntimeError(f"cov(): {name} cannot be negative")
+    require_true(~(weights < 0), f"cov(): {name} cannot be negative")
     return weights
 
 
@@ -72,8 +71,8 @@ def cov(
     reliability = _checked_weights("aweights", aweights, count, True)
     weights = (rows.new_ones(count) * repeats * reliability).to(rows.dtype)
     total = weights.sum()
-    if count and (total._physical == 0).any():
-        raise RuntimeError("cov(): weights sum to zero, can't be normalized")
+    if count and (fweights is not None or aweights is not None):
+        require_true(total != 0, "cov(): weights sum to zero, can't be normalized")
     centred = rows - (rows * weights).sum(1, True) / total
     freedom = total - (correction if aweights is None else correction * (weights * aweights).sum() / total)
     return (centred * weights @ centred.t() / freedom.clamp_min(0)).squeeze()
