@@ -5,13 +5,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from pullback import version
-from pullback._runner.program import Program
+from pullback import get_num_threads, version
+from pullback._runner import ranks
+from pullback._runner.program import Program, restart_python
 
 USAGE = """\
 usage: pullback run script.py [args]    run a PyTorch program, unmodified, on pullback
        pullback run -m module [args]
        pullback run -c code [args]
+       mpiexec -n 4 pullback run script.py [args]
+                                        run it as four ranks of a data-parallel job
        pullback explain [--json FILE] [--html FILE] [--strict] script.py [args]
                                         run it, and report what is wrong with its gradients
        pullback --version
@@ -27,6 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if command in ("-V", "--version"):
         print("pullback", version.pullback, f"(the API of PyTorch {version.__version__})")
         return 0
+    if command in ("run", "explain") and ranks.export(get_num_threads):
+        restart_python("-m", "pullback", command, *arguments)  # the thread pools have their sizes already
     if command == "explain":
         from pullback.explain import cli
 

@@ -29,7 +29,7 @@ def test_star_import_gives_functions_and_no_modules():
     assert set(torch.__all__) <= set(dir(torch))
 
 
-@pytest.mark.parametrize("name", ["cuda", "mps", "xpu", "accelerator", "backends.mps", "backends.cudnn", "distributed"])
+@pytest.mark.parametrize("name", ["cuda", "mps", "xpu", "accelerator", "backends.mps", "backends.cudnn"])
 def test_absent_things_say_so(name):
     assert importlib.import_module(f"pullback.{name}").is_available() is False
 
@@ -43,13 +43,11 @@ def test_absent_things_say_so(name):
         lambda: torch.cuda.set_device(0),
         lambda: torch.ones(1).to(torch.float8_e4m3fn),
         lambda: torch.zeros(1, dtype=torch.float8_e5m2),
-        lambda: torch.distributed.init_process_group("gloo"),
         lambda: torch.onnx.export(None, (), "model.onnx"),
         lambda: torch.jit.save(None, "model.pt"),
         lambda: torch.autocast("cpu"),
         lambda: torch.autocast("cpu", dtype=torch.bfloat16),
         lambda: torch.GradScaler("cpu"),
-        lambda: torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1)),
     ],
 )
 def test_what_would_change_results_is_refused(use):

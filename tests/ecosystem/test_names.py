@@ -114,8 +114,3 @@ def test_the_benchmark_timer_reports_the_time_of_one_run():
     assert timer.timeit(10).times == [3]
     assert timer.blocked_autorange(min_run_time=12).raw_times == [3, 3, 3, 3]
     assert set(seen) == {1} and torch.get_num_threads() == threads
-
-
-def test_differentiable_collectives_can_be_imported_and_refuse():
-    with pytest.raises(NotImplementedError, match="collectives"):
-        importlib.import_module("pullback.distributed.nn").all_reduce(X)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import os
 import pkgutil
 import runpy
@@ -13,7 +14,7 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import NamedTuple, NoReturn
 
-from pullback._runner import aliases
+from pullback._runner import aliases, ranks
 
 
 class Program(NamedTuple):
@@ -45,17 +46,17 @@ class Program(NamedTuple):
         In a fresh interpreter nothing of ours is on the stack, and what the program sets before its imports, such as
         OMP_NUM_THREADS, takes effect.
         """
+        if ranks.is_rank() and ranks.has_process_manager():
+            exit_as(self.run())  # the job must learn how the program ends, which no hook of Python's tells
         if os.name != "posix" or sys.flags.ignore_environment or sys.flags.no_site:
             exit_as(self.run())  # a fresh interpreter would not load the aliases
         aliases.install()
-        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-        if getattr(sys.stdout, "write_through", False):
-            flags.append("-u")
-        os.execv(sys.executable, [sys.executable, *flags, self.option or "--", self.target, *self.arguments])
+        restart_python(self.option or "--", self.target, *self.arguments)
 
     def run(self) -> BaseException | None:
         """Run in this process, as `__main__`. Returns what ended the program early, SystemExit and Ctrl-C included."""
         aliases.install()
+        job = _join_job()
         main = sys.modules["__main__"] = ModuleType("__main__")
         vars(main)["__builtins__"] = builtins
         sys.argv = [self.option or self.target, *self.arguments]
@@ -65,6 +66,8 @@ class Program(NamedTuple):
             frames = error.__traceback__
             while frames is not None and frames.tb_frame.f_globals is globals():
                 frames = frames.tb_next
+            if job is not None:
+                job.note_ending(error)
             return error.with_traceback(frames)
         return None
 
@@ -85,6 +88,24 @@ class Program(NamedTuple):
             loader = SourceFileLoader("__main__", path)
             vars(main).update(__file__=path, __loader__=loader, __cached__=None)
             exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
+
+
+def restart_python(*arguments: str) -> NoReturn:
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    if getattr(sys.stdout, "write_through", False):
+        flags.append("-u")
+    os.execv(sys.executable, [sys.executable, *flags, *arguments])
+
+
+def _join_job() -> ModuleType | None:
+    """Start MPI before the program. A rank that left without it would have the others wait in MPI_Init for ever."""
+    if not (ranks.is_rank() and ranks.has_process_manager()):
+        return None
+    from pullback.distributed import _job
+
+    with contextlib.suppress(ImportError):  # init_process_group says what to install, if the program calls it
+        _job.start()
+    return _job
 
 
 def _search_first(folder: str, always: bool = False) -> None:

@@ -79,11 +79,14 @@ class _BatchNorm(_NormBase):
         momentum = self.momentum
         if momentum is None:  # a plain average of all batches
             momentum = 0.0 if counter is None else 1 / (int(counter) + 1)
-        uses_batch = self.training or (mean is None and var is None)
-        result = F.batch_norm(input, mean, var, self.weight, self.bias, uses_batch, momentum, self.eps)
+        result = self._normalize(input, mean, var, momentum)
         if counter is not None:
             counter += 1
         return result
+
+    def _normalize(self, input: Tensor, mean: Tensor | None, var: Tensor | None, momentum: float) -> Tensor:
+        uses_batch = self.training or (mean is None and var is None)
+        return F.batch_norm(input, mean, var, self.weight, self.bias, uses_batch, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -99,7 +102,7 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Batch normalization of any rank. In a single process there is nothing to synchronize."""
+    """Batch normalization that trains with the statistics of all ranks' batches together."""
 
     def __init__(
         self,
@@ -121,11 +124,15 @@ class SyncBatchNorm(_BatchNorm):
         if input.ndim < 2:
             raise ValueError(f"expected at least 2D input (got {input.ndim}D input)")
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _normalize(self, input: Tensor, mean: Tensor | None, var: Tensor | None, momentum: float) -> Tensor:
         distributed = sys.modules.get("pullback.distributed")
-        if self.training and distributed and distributed.is_initialized() and distributed.get_world_size() > 1:
-            raise ValueError("SyncBatchNorm cannot share statistics between processes on a CPU; use BatchNorm")
-        return super().forward(input)
+        if not (self.training and distributed and distributed.is_initialized()):
+            return super()._normalize(input, mean, var, momentum)
+        if distributed.get_world_size(self.process_group) == 1:
+            return super()._normalize(input, mean, var, momentum)
+        return distributed._batch_norm.batch_norm(
+            input, mean, var, self.weight, self.bias, momentum, self.eps, self.process_group
+        )
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:

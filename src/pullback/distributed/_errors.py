@@ -1,0 +1,29 @@
+"""What goes wrong between ranks."""
+
+ADVICE = (
+    "\nEvery rank must make the same collective calls, and as many backward passes through DistributedDataParallel. "
+    "For uneven inputs, train inside `with model.join():`. For a backward on one rank alone, put it and its "
+    "forward inside `model.no_sync()`."
+)
+
+
+class DistError(RuntimeError):
+    __module__ = "pullback.distributed"
+
+
+class DistBackendError(DistError):
+    """Ranks disagree, wait for each other, or have timed out."""
+
+    __module__ = "pullback.distributed"
+
+
+class DistNetworkError(DistError):
+    """Scripts catch it by name. MPI ends the job when a connection is lost."""
+
+    __module__ = "pullback.distributed"
+
+
+class DistStoreError(DistError):
+    """Scripts catch it by name. MPI needs no store."""
+
+    __module__ = "pullback.distributed"

@@ -1,0 +1,106 @@
+"""The start and the end of a rank. One that fails ends the job; one that is done says so, and waits for the rest."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import importlib
+import os
+import sys
+import threading
+import time
+import traceback
+from collections import deque
+
+from pullback.distributed import _mpi
+from pullback.distributed._group import DEFAULT_TIMEOUT, ProcessGroup, duplicate
+from pullback.distributed._progress import TICK, Operation, progress
+from pullback.distributed._stalls import Watchman
+
+_TIME_TO_CLEAN_UP = 3.0
+_TIME_TO_FORWARD_OUTPUT = 0.2  # mpiexec drops what it has not read when a rank aborts
+
+_everyone: ProcessGroup | None = None
+_has_failed = False
+
+
+def start(timeout: float = DEFAULT_TIMEOUT) -> ProcessGroup:
+    """The group of all ranks that outlasts the user's groups. It also carries reports and the data of sends."""
+    global _everyone
+    if _everyone is None:
+        _mpi.start(timeout)
+        world = _mpi.library().COMM_WORLD
+        progress.watchman = Watchman(world)
+        communicator = Operation("init_process_group", deque(), timeout).start(duplicate(world)).wait()
+        progress.watchman = Watchman(communicator)
+        _everyone = ProcessGroup(communicator, tuple(range(world.Get_size())), (), timeout, "mpi")
+        atexit.register(_leave)
+    return _everyone
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+
+
+def note_ending(ending: BaseException | None) -> None:
+    """If the program has failed, have the job end with this process."""
+    global _has_failed
+    if ending is None or _everyone is None or _everyone.size() == 1 or not _mpi.is_running() or _has_failed:
+        return
+    status, what = 1, f"raised {type(ending).__name__}"
+    if isinstance(ending, SystemExit):
+        if ending.code in (None, 0):
+            return
+        status = (ending.code % 256 or 1) if isinstance(ending.code, int) else 1
+        what = f"exited with status {status}"
+    frames = [frame for frame in traceback.extract_tb(ending.__traceback__) if frame.filename.endswith(".py")]
+    inside = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    places = [f" at {frame.filename}:{frame.lineno}" for frame in frames if not frame.filename.startswith(inside)]
+    sys.stderr.write(f"pullback: the job ends, since rank {_everyone.rank()} {what}{''.join(places[-1:])}\n")
+    _has_failed = True
+    importlib.import_module("mpi4py.run").set_abort_status(status)
+    # Python first waits for the program's threads and children, which may never end.
+    deadline = threading.Timer(_TIME_TO_CLEAN_UP, _abort, (status,))
+    deadline.daemon = True
+    with contextlib.suppress(RuntimeError):  # no thread can start once Python is shutting down
+        deadline.start()
+
+
+def _abort(status: int) -> None:
+    _flush()
+    _mpi.library().COMM_WORLD.Abort(status)
+
+
+def _leave() -> None:
+    if not _mpi.is_running():
+        return
+    if not hasattr(sys, "ps1"):  # outside `pullback run`, this is all there is to see of how the program ended
+        note_ending(getattr(sys, "last_value", None))
+    _flush()
+    if not _has_failed:
+        _wait_for_the_others()
+    if _has_failed:
+        time.sleep(_TIME_TO_FORWARD_OUTPUT)
+    progress.lock.acquire()  # for good: the thread must call MPI no more
+    progress.pending.clear()
+    if not _has_failed:
+        _mpi.library().Finalize()
+
+
+def _wait_for_the_others() -> None:
+    """MPI_Finalize would spin, and would leave a rank that waits for this one to its timeout."""
+    watchman = progress.watchman
+    with progress.lock:
+        watchman.tell(None, "", has_exited=True)
+    while not _has_failed:
+        progress.advance()
+        progress.listen()
+        while progress.unheard:
+            error = progress.unheard.popitem()[0].error
+            sys.stderr.write(f"An operation that nobody waited for has failed: {error}\n")
+            note_ending(error)
+        if watchman.have_exited(watchman.others) and not watchman.sending:
+            return
+        time.sleep(TICK if progress.pending else 10 * TICK)

@@ -1,0 +1,3 @@
+"""Helpers for data-parallel training."""
+
+from pullback.distributed.algorithms.join import Join
