@@ -6,7 +6,7 @@ def rows(t, a, b):
 
 
 def factor(t, a, b):
-    return (rows(t, a, b).unsqueeze(-1) * rows(t, b, a).unsqueeze(-2)).tril() / 4 + t.eye(3, dtype=a.dtype)
+    return (rows(t, a, b).unsqueeze(-1) * rows(t, b, a).unsqueeze(-2)).tril() / 4 + t.eye(3).to(a)
 
 
 def matrix(t, a, b):

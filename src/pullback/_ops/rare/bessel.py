@@ -18,21 +18,22 @@ from pullback._ops.rare.scalar_functions import from_scipy, in_float64
 _FAR = 500.0
 
 
-def _scaled_growing_on_gpu(xp: Any, x: Array, order: int) -> Array:
-    """CuPy scales I only after computing it, which overflows. Far out, Hankel's expansion serves."""
-    series = xp.ones_like(x)
+def _scaled_on_gpu(xp: Any, kind: str, x: Array, order: int) -> Array:
+    """CuPy scales I and K only after computing them, which overflows. Far out, Hankel's expansions serve."""
+    near, distance = from_scipy(f"{kind}{order}e")(xp, x), abs(x) if kind == "i" else x
+    series, sign = xp.ones_like(x), -1 if kind == "i" else 1
     for k in range(7, 0, -1):
-        series = 1 + series * (((2 * k - 1) ** 2 - 4 * order**2) / (8 * k)) / abs(x)
-    far = series / math.sqrt(math.tau) / xp.sqrt(abs(x))
-    return xp.where(abs(x) > _FAR, xp.copysign(far, x) if order else far, from_scipy(f"i{order}e")(xp, x))
+        series = 1 + series * (sign * (4 * order**2 - (2 * k - 1) ** 2) / (8 * k)) / distance
+    far = series * math.sqrt(1 / math.tau if kind == "i" else math.pi / 2) / xp.sqrt(distance)
+    return xp.where(distance > _FAR, xp.copysign(far, x) if order else far, near)
 
 
 def _on_gpu(xp: Any, theirs: str, x: Array, order: int) -> Array:
     """CuPy has the orders 0 and 1. J and Y are odd in an odd order; I and K are even."""
     if abs(order) > 1:
         return by_way_of_host(functools.partial(from_scipy(theirs), np, order), x)
-    if theirs == "ive":
-        return _scaled_growing_on_gpu(xp, x, abs(order))
+    if theirs in ("ive", "kve"):
+        return _scaled_on_gpu(xp, theirs[0], x, abs(order))
     result = from_scipy(theirs.replace("v", str(abs(order))))(xp, x)
     return -result if order < 0 and theirs in ("jv", "yv") else result
 

@@ -107,9 +107,12 @@ def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
 
 
 def _incomplete(name: str, theirs: str, sign: int) -> Any:
-    kernel = in_float64(from_scipy(theirs))
+    def kernel(xp: Any, a: Array, x: Array) -> Array:
+        result = from_scipy(theirs)(xp, a, x)
+        return result if xp is np else xp.where((a != a) | (x != x), np.nan, result)  # CuPy's limits override a NaN
+
     slope = lambda g, self, other: g * (sign * _gamma_density(self, other))  # noqa: E731
-    return binary(floating(name, "self other", kernel, _missing(name), slope))
+    return binary(floating(name, "self other", in_float64(kernel), _missing(name), slope))
 
 
 igamma, igammac = _incomplete("igamma", "gammainc", 1), _incomplete("igammac", "gammaincc", -1)

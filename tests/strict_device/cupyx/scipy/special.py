@@ -13,7 +13,7 @@ for _names, _types in {
     "erf erfc erfcx ndtr log_ndtr expit logit": "e->d f->f d->d",
     "erfinv erfcinv ndtri entr": "f->f d->d",
     "gamma gammaln digamma": "l->d e->d f->f d->d",
-    "i0 i1 j0 j1 y0 y1 k0 k0e k1 k1e": "l->d L->d e->d f->f d->d",
+    "i0 i1 j0 j1 y0 y1 k0 k1": "l->d L->d e->d f->f d->d",
     "xlogy xlog1py": "ee->d ll->d LL->d ff->f dd->d",
     "gammainc gammaincc zeta": "ff->f dd->d",
     "betaln": "ll->d LL->d ee->d ff->f dd->d",
@@ -23,13 +23,14 @@ for _names, _types in {
         globals()[_name] = _ufuncs.ufunc(_name, _types.split(), _widening(getattr(scipy.special, _name)))
 
 
-def _scaled_afterwards(function):
-    """As in CuPy, this overflows where the unscaled function does."""
-    return _widening(lambda x: np.exp(-abs(x)) * function(x))
+def _scaled_afterwards(name, factor):
+    """As in CuPy, this overflows where the unscaled function or the factor does."""
+    unscaled = getattr(scipy.special, name)
+    return _ufuncs.ufunc(f"{name}e", globals()[name].types, _widening(lambda x: factor(x) * unscaled(x)))
 
 
-i0e = _ufuncs.ufunc("i0e", i0.types, _scaled_afterwards(scipy.special.i0))  # noqa: F821
-i1e = _ufuncs.ufunc("i1e", i1.types, _scaled_afterwards(scipy.special.i1))  # noqa: F821
+i0e, i1e = (_scaled_afterwards(name, lambda x: np.exp(-abs(x))) for name in ("i0", "i1"))
+k0e, k1e = (_scaled_afterwards(name, np.exp) for name in ("k0", "k1"))
 
 
 @_array.quiet
