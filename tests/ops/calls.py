@@ -15,9 +15,8 @@ def operands(library):
 
 def evaluate(library, call, given=None):
     """`call` is an expression in `t`, the library, and the operands."""
-    return eval(
-        call, {"t": library, "L": library.linalg, "T": library.tensor, "nan": NAN, **(given or operands(library))}
-    )
+    names = {"__name__": __name__, "t": library, "L": library.linalg, "T": library.tensor, "nan": NAN}
+    return eval(call, names | (given or operands(library)))
 
 
 def check_dtype(library, call):

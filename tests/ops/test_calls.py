@@ -11,7 +11,9 @@ def test_dtype(call):
     calls.check_dtype(torch, call)
 
 
-@pytest.mark.parametrize("call", calls.VALUES)
+@pytest.mark.parametrize(
+    "call", [pytest.param(call, marks=[pytest.mark.host] * ("repr(" in call)) for call in calls.VALUES]
+)
 def test_value(call):
     calls.check_value(torch, call)
 

@@ -20,6 +20,7 @@ from pullback._ops.devices import contiguous_format
 from pullback._ops.export import export, function
 from pullback._ops.indexing import ALL, axis_with_length, put_add, sliced, take
 from pullback._ops.joining import cat, stack, tensor_list
+from pullback._ops.rare.counting import searchsorted
 
 
 def _windows(xp: Any, x: Array, axis: int, size: int, step: int) -> Array:
@@ -100,13 +101,13 @@ def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
     return input.repeat((1,) * (input.ndim - len(times)) + times)
 
 
-def _places_of_copies(xp: Any, counts: Array, total: int) -> Array:
-    if xp is np:
-        return np.repeat(np.arange(len(counts)), counts)
-    return xp.searchsorted(counts.cumsum(), xp.arange(total), "right")  # CuPy's repeat waits for the total
+_repeated_places = Kernel("repeated_places", lambda xp, counts: xp.repeat(xp.arange(len(counts)), counts))
 
 
-_repeated_places = Kernel("repeated_places", _places_of_copies)
+def _places_of_copies(counts: Tensor, total: int) -> Tensor:
+    if counts._gpu is None:
+        return wrap(_repeated_places(counts._array))
+    return searchsorted(counts.cumsum(0), arange(total, device=counts.device), right=True)  # CuPy's repeat waits
 
 
 @export()
@@ -124,7 +125,7 @@ def repeat_interleave(
         (total,) = new_shape((output_size,))  # which spares a GPU the wait for the counts
         fits = ((repeats >= 0) & (repeats.long() <= total)).all() & (repeats.sum() == total)
         require_true(fits, f"repeat_interleave: repeats must be non-negative integers that sum to output_size={total}")
-        return take(source, axis, wrap(_repeated_places(repeats._array, total)))
+        return take(source, axis, _places_of_copies(repeats, total))
     counts = repeats._host if isinstance(repeats, Tensor) else np.array(operator.index(repeats))
     if counts.dtype.kind != "i" or counts.ndim > 1 or counts.size not in (1, length) or (counts < 0).any():
         raise RuntimeError(f"repeat_interleave: repeats must be 1 or {length} non-negative integers, but got {counts}")
@@ -132,7 +133,7 @@ def repeat_interleave(
     if output_size not in (None, total):
         raise RuntimeError(f"repeat_interleave: output_size is {output_size}, but the repeats sum to {total}")
     if counts.size != 1:
-        return take(source, axis, wrap(_repeated_places(repeats._array, total)))
+        return take(source, axis, _places_of_copies(repeats, total))
     before, after = source.shape[:axis], source.shape[axis + 1 :]
     copies = source.unsqueeze(axis + 1).expand(*before, length, counts.item(), *after)
     return copies.clone(memory_format=contiguous_format).view(*before, total, *after)
