@@ -17,6 +17,7 @@ from pullback._runner import ranks
         ("exits with 3", 3, "rank 1 exited with status 3", "raise SystemExit"),
         ("is killed", 9, "Killed (signal 9)", None),
         ("exits", 1, "Rank 1 has exited, but rank 0 still waits", ".backward()"),
+        ("vanishes", 1, "Rank 1 has exited, but rank 0 still waits", ".backward()"),
         ("exits at once", 1, "Rank 1 has exited, but rank 0 still waits", "seconds=600"),
         ("is late", 1, "Timed out after 2 s", ".backward()"),
         ("waits elsewhere", 1, "Ranks are waiting for each other", "dist.recv"),
@@ -27,6 +28,7 @@ def test_one_rank_ends_the_job(launch, line_of, how, status, cause, line):
     job = launch(2, "endings.py", how)
     assert job.returncode == status and cause in job.stdout, job.stdout
     assert line is None or line_of("endings.py", line) in job.stdout
+    assert how != "is killed" or "last words" in job.stdout
 
 
 def test_an_exception_ends_the_job_also_without_pullback_run(launch):

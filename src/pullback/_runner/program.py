@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import io
 import os
 import pkgutil
 import runpy
@@ -103,6 +104,8 @@ def _join_job() -> ModuleType | None:
         return None
     from pullback.distributed import _job
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe to mpiexec, whose buffer a killed rank would take with it
+        sys.stdout.reconfigure(line_buffering=True)
     with contextlib.suppress(ImportError):  # init_process_group says what to install, if the program calls it
         _job.start()
     return _job

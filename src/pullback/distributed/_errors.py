@@ -2,8 +2,8 @@
 
 ADVICE = (
     "\nEvery rank must make the same collective calls, and as many backward passes through DistributedDataParallel. "
-    "For uneven inputs, train inside `with model.join():`. For a backward on one rank alone, put it and its "
-    "forward inside `model.no_sync()`."
+    "For uneven inputs, train inside `with model.join():`. On one rank alone, evaluate with `model.module`, "
+    "and put a backward with its forward inside `model.no_sync()`."
 )
 
 

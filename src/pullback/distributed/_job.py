@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import importlib
 import os
 import sys
@@ -11,6 +12,8 @@ import threading
 import time
 import traceback
 from collections import deque
+from collections.abc import Callable
+from typing import NoReturn
 
 from pullback.distributed import _mpi
 from pullback.distributed._group import DEFAULT_TIMEOUT, ProcessGroup, duplicate
@@ -35,7 +38,23 @@ def start(timeout: float = DEFAULT_TIMEOUT) -> ProcessGroup:
         progress.watchman = Watchman(communicator)
         _everyone = ProcessGroup(communicator, tuple(range(world.Get_size())), (), timeout, "mpi")
         atexit.register(_leave)
+        if _everyone.size() > 1:
+            os._exit = _leaving_first(os._exit)  # type: ignore[assignment]
     return _everyone
+
+
+def _leaving_first(exit_now: Callable[[int], NoReturn]) -> Callable[[int], NoReturn]:
+    """When a rank vanishes with status 0, mpiexec kills the others without a word, and reports success."""
+
+    @functools.wraps(exit_now)
+    def leave_and_exit(status: int) -> NoReturn:
+        try:
+            note_ending(SystemExit(status))
+            _leave()
+        finally:
+            exit_now(status)
+
+    return leave_and_exit
 
 
 def _flush() -> None:

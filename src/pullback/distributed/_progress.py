@@ -73,6 +73,8 @@ class Operation:
             while self.queue and self.queue[0].done:
                 self.queue.popleft()._hand_over()
             progress.unheard.pop(self, None)
+        if isinstance(self.error, DistBackendError):
+            raise self.error.with_traceback(None)  # the frames of a generator say nothing about the cause
         if self.error is not None:
             raise self.error
         return self.result
@@ -166,3 +168,4 @@ class _Progress:
 
 
 progress = _Progress()
+os.register_at_fork(after_in_child=lambda: setattr(progress, "lock", threading.RLock()))  # the thread may have held it

@@ -32,7 +32,10 @@ try:
         threading.Thread(target=time.sleep, args=(600,)).start()
         raise SystemExit(3)
     elif HOW == "is killed":
+        print("last words")
         os.kill(os.getpid(), signal.SIGKILL)
+    elif HOW == "vanishes":
+        os._exit(0)
     elif HOW == "is late":
         time.sleep(600)
     elif HOW == "waits elsewhere":

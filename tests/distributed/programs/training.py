@@ -25,6 +25,8 @@ SHARDS = range(6 * RANK // SIZE, 6 * (RANK + 1) // SIZE)
 STEPS = range(3)
 SCENARIOS = {}
 torch.set_default_dtype(torch.float64)
+if sys.argv[2] == "on GPUs":
+    torch.set_default_device(RANK % torch.cuda.device_count())
 
 
 def scenario(function):
@@ -485,6 +487,6 @@ def uneven_inputs():
     return list(model.parameters())
 
 
-for name in sys.argv[3:] or SCENARIOS:
-    results = [each.detach().double().numpy() for each in SCENARIOS[name]()]
+for name, run in SCENARIOS.items():
+    results = [each.detach().double().cpu().numpy() for each in run()]
     np.savez(f"{FOLDER}/{name}-{RANK}.npz", *results)

@@ -82,7 +82,7 @@ class Bucket:
                     + errors.here("its gradient was asked for")
                 )
             terms = () if fresh is None else (parameter._grad, fresh.get(index))
-            _fill(part, [_host.to_host(constant(term)) for term in terms if term is not None], 1 / self.group.size())
+            _fill(part, [_host.to_host(constant(term)) for term in terms if term is not None], self.group.size())
         self.sent_with = self._grads()
         operation = Operation("the averaging of gradients", self.queue, self.group.timeout)
         operation.start(sum_in_place(self.communicator, values))
@@ -95,13 +95,13 @@ class Bucket:
         return zip(self.members, self._parts(values))
 
 
-def _fill(part: Array, terms: list[Array], scale: float) -> None:
-    """Scaling comes before the sum over ranks, which then cannot overflow, and shares a pass with the copy."""
+def _fill(part: Array, terms: list[Array], rank_count: int) -> None:
+    """Division comes before the sum over ranks, which then cannot overflow, and shares a pass with the copy."""
     terms = [term if term.dtype == part.dtype else kernels.cast(term, part.dtype) for term in terms]
     if not terms:
         part.fill(0)
     elif len(terms) == 1:
-        kernels.mul.into(part, terms[0], scale)
+        kernels.div.into(part, terms[0], rank_count)
     else:
         kernels.add.into(part, *terms)
-        kernels.mul.into(part, part, scale)
+        kernels.div.into(part, part, rank_count)

@@ -61,7 +61,8 @@ class _Watched:
         self.open = threading.local()
 
     def add(self, replica: Replica) -> None:
-        self._references = [*self._references, weakref.ref(replica, self._forget)]
+        self._references = [*self._references, weakref.ref(replica)]
+        weakref.finalize(replica, self._forget, self._references[-1]).atexit = False
         self._owners = None
         set_listener(self)
 
