@@ -140,6 +140,13 @@ class _Progress:
         self._last_listen = time.monotonic()
 
     def wait(self, operation: Operation, timeout: float) -> None:
+        try:
+            self._poll(operation, timeout)
+        finally:
+            with self.lock:
+                self.watchman.take_back()
+
+    def _poll(self, operation: Operation, timeout: float) -> None:
         """MPI's own waits spin, which starves the working ranks where there are more ranks than cores."""
         began = moved_at = time.monotonic()
         hopeless_since, has_told = math.inf, False

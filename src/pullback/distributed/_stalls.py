@@ -43,6 +43,7 @@ class Watchman:
         self.posted: Counter[Hashable] = Counter()
         self.reports: dict[int, Report] = {}
         self.sending: list[Any] = []
+        self._has_told_need = False
         self.threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
     def count(self, key: Hashable) -> int:
@@ -56,8 +57,14 @@ class Watchman:
 
     def tell(self, need: Need | None, doing: str, has_exited: bool = False) -> None:
         if has_exited or self._has_one_thread():
+            self._has_told_need = need is not None
             report = Report(dict(self.posted), need, doing, has_exited)
             self.sending += [self.communicator.isend(report, rank, REPORT_TAG) for rank in self.others]
+
+    def take_back(self) -> None:
+        """A wait may also end with its need unmet: by a timeout, or as an offer that is withdrawn."""
+        if self._has_told_need:
+            self.tell(None, "")
 
     def listen(self) -> None:
         self.sending = [request for request in self.sending if not request.Test()]

@@ -148,6 +148,16 @@ def operations_in_flight():
 
 
 @check
+def slow_ranks_are_not_given_up():
+    if RANK == 0 and SIZE > 1:
+        time.sleep(1.5)
+        dist.send(torch.ones(1), 1)
+    elif RANK == 1:
+        dist.recv(torch.ones(1), 0)
+    dist.barrier()
+
+
+@check
 def subgroups():
     group = dist.new_group([LAST, 0] if SIZE > 1 else [0])
     members = sorted({0, LAST})
