@@ -308,7 +308,7 @@ def test_float32_is_the_default_and_types_are_not_promoted():
         nd.zeros(2),
     ):
         assert x.dtype == np.float32
-        assert x.context == mx.cpu()
+        assert x.context == mx.current_context()
     ints = nd.array([7, -7], dtype="int32")
     assert (ints / 2).dtype == np.int32
     close(ints / 2, [3, -3])
@@ -331,7 +331,7 @@ def test_scalars_have_shape_one_and_asnumpy_copies():
     assert type(copy) is np.ndarray and copy.dtype == np.float32
     copy[0, 0] = 99
     close(x, [[1, 2], [3, 4]])
-    assert repr(x) == "\n[[1. 2.]\n [3. 4.]]\n<NDArray 2x2 @cpu(0)>"
+    assert repr(x) == f"\n[[1. 2.]\n [3. 4.]]\n<NDArray 2x2 @{x.context}>"
 
 
 def test_reshape_special_codes():
@@ -748,6 +748,7 @@ def test_save_and_load_parameters_use_structural_names(tmp_path):
     close(shorter(nd.array([[1, 1]])), [[3, 8]])
 
 
+@pytest.mark.host  # a file names the context
 def test_nd_save_and_load(tmp_path):
     path = tmp_path / "arrays"
     nd.save(str(path), nd.array([1, 2]))
@@ -787,5 +788,5 @@ def test_networks_written_by_mxnet_load_and_predict():
     mlp.load_parameters(str(DATA / "mlp.params"))
     close(mlp(nd.array([[1, 2, 3], [-1, 0, 0.5]])), [[0.777037, -0.320126], [0.150218, 0.313565]])
     convnet = SmallConvNet()
-    convnet.load_parameters(str(DATA / "convnet.params"), ctx=mx.cpu())
+    convnet.load_parameters(str(DATA / "convnet.params"), ctx=mx.current_context())
     close(convnet(nd.array(pattern((2, 2, 4, 4), 8))), [[-0.36058, -0.649191], [0.046077, -1.090104]])

@@ -114,4 +114,4 @@ def test_state_dict_gives_the_same_outputs(tmp_path):
     module = torch.nn.Sequential(*layers, torch.nn.LSTM(3, 2, 2, bidirectional=True, proj_size=1)).eval()
     for source in (net, tmp_path / "a"):
         module.load_state_dict(mx.to_state_dict(source))
-        assert_allclose(module(torch.from_numpy(x.asnumpy()))[0].detach(), net(x), 1e-5)
+        assert_allclose(module(torch.tensor(x.asnumpy()))[0].detach().cpu(), net(x), 1e-5)

@@ -171,7 +171,9 @@ def test_what_is_out_of_scope_is_refused(use):
 @pytest.mark.parametrize(
     ("use", "kind"),
     [
-        ("nd.zeros(1, ctx=mx.gpu())", mx.MXNetError),
+        ("nd.zeros(1, ctx=mx.gpu(mx.context.num_gpus()))", mx.MXNetError),
+        ("nd.zeros(1, ctx='cuda')", TypeError),
+        ("nn.Dense(1).initialize(ctx=[])", ValueError),
         ("nd.zeros((2**40, 2**20))", mx.MXNetError),
         ("nd.relu(np.ones(2))", TypeError),
         ("nd.sum(np.ones(2))", TypeError),
@@ -190,6 +192,14 @@ def test_what_is_out_of_scope_is_refused(use):
 def test_bad_input(use, kind):
     with pytest.raises(kind):
         eval(use)
+
+
+@pytest.mark.host
+def test_the_default_context_is_the_cpu():
+    assert mx.current_context() == nd.ones(1).context == mx.cpu()
+    with mx.cpu(1):
+        assert mx.current_context() == mx.cpu(1)
+    assert repr(nd.ones(1)).endswith("@cpu(0)>")
 
 
 def test_random_arrays():

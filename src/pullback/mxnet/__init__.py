@@ -24,7 +24,7 @@ from pullback.mxnet import autograd, base, context, ndarray, random
 from pullback.mxnet._state import GradientEvent, gradient_listeners
 from pullback.mxnet._state_dict import to_state_dict
 from pullback.mxnet.base import MXNetError
-from pullback.mxnet.context import Context, cpu, cpu_pinned, current_context, gpu
+from pullback.mxnet.context import Context, cpu, cpu_pinned, current_context, gpu, num_gpus
 
 __version__ = "1.9.1"  # the release whose API this follows
 nd = ndarray

@@ -16,14 +16,14 @@ _AFFINE = {"gamma": "weight", "beta": "bias"}
 
 
 def to_state_dict(source: Any) -> dict[str, Tensor]:
-    """Copies of the weights of a Block, of a file from `save_parameters` or of a dict, under PyTorch's names.
+    """CPU copies of the weights of a Block, of a file from `save_parameters` or of a dict, under PyTorch's names.
 
     The result loads into a module whose attributes and Sequential positions are those of the Block.
     """
     if isinstance(source, (str, os.PathLike)):
         source = load(source)
     elif hasattr(source, "_collect_params_with_prefix"):
-        source = {name: parameter.data() for name, parameter in source._collect_params_with_prefix().items()}
+        source = {name: parameter._reduce() for name, parameter in source._collect_params_with_prefix().items()}
     if not isinstance(source, Mapping):
         raise TypeError(f"expected a Block, or a file or dict of named arrays, but got {type(source).__name__}")
     state = {}
@@ -37,5 +37,5 @@ def to_state_dict(source: Any) -> dict[str, Tensor]:
             name = _AFFINE[name]
         state[layer + name] = wrap(array.asnumpy())
         if name == "running_var":
-            state[f"{layer}num_batches_tracked"] = pullback.tensor(0)
+            state[f"{layer}num_batches_tracked"] = pullback.tensor(0, device="cpu")
     return state

@@ -161,7 +161,17 @@ def _roots_and_seeds(heads: list[NDArray], head_grads: Any) -> tuple[list[Tensor
                 + "\nPass a gradient of the head's shape, or None for ones."
             )
         roots.append(root)
-        seeds.append(wrap(kernels.full(root._array.shape, 1, root._array.dtype)) if seed is None else seed._tensor)
+        if seed is None:
+            like = root._array
+            seeds.append(wrap(kernels.full.on(root._gpu, like.shape, 1, like.dtype)))
+        elif seed._tensor._gpu is root._gpu:
+            seeds.append(seed._tensor)
+        else:
+            raise MXNetError(
+                f"head {position} is on {head.context}, but its head gradient is on {seed.context}."
+                + errors.here("they are passed")
+                + "\nMove one with as_in_context()."
+            )
     if gradient_listeners:
         note_reads(given)
     return roots, seeds

@@ -24,7 +24,7 @@ def _named(arrays: Any, default: str) -> list[tuple[str, nd.NDArray]]:
     if not isinstance(arrays, dict):
         listed = arrays if isinstance(arrays, list) else [] if arrays is None else [arrays]
         arrays = {f"_{index}_{default}" if len(listed) > 1 else default: each for index, each in enumerate(listed)}
-    return [(name, nd.array(arrays[name])) for name in sorted(arrays)]
+    return [(name, nd.array(arrays[name], getattr(arrays[name], "context", None))) for name in sorted(arrays)]
 
 
 class NDArrayIter:

@@ -15,6 +15,7 @@ from pullback._core import Tensor
 from pullback._ops.export import constant
 from pullback.mxnet._state import gradient_listeners, note_reads
 from pullback.mxnet.base import Registry
+from pullback.mxnet.context import cpu
 from pullback.mxnet.ndarray import NDArray, array
 
 Update = tuple[int, NDArray, NDArray, Any]  # index, weight, gradient, state
@@ -267,12 +268,12 @@ class Adam(_TwoMoments):
         super().__init__(*args, **kwargs)
 
     def create_state(self, index: int, weight: NDArray) -> Any:
-        """The two moments, and their unit.
+        """The two moments, and their unit, which stays on the CPU.
 
         The kernel has no factor for the gradient, and a scaled copy is slow. So the moments are those of the gradient
         as it is, and are converted when `rescale_grad` changes.
         """
-        return *super().create_state(index, weight), array([1.0], dtype="float64")
+        return *super().create_state(index, weight), array([1.0], cpu(), "float64")
 
     def _apply_all(self, updates: list[Update]) -> None:
         is_prescaled = self._clips or self.rescale_grad <= 0 or updates[0][1]._tensor.dtype is pullback.float16
@@ -359,9 +360,13 @@ class LAMB(_TwoMoments):
         if self.bias_correction:
             mean, square = mean / (1 - self.beta1**step.number), square / (1 - self.beta2**step.number)
         direction = mean / (square.sqrt() + self.epsilon) + step.wd * weight
-        size = min(max(weight.norm().item(), self.lower_bound or 0), self.upper_bound or math.inf)
-        length = direction.norm().item()
-        weight.sub_(direction, alpha=step.lr * (size / length if size and length else 1))
+        size = weight.norm().double().clamp(self.lower_bound or 0, self.upper_bound or math.inf)
+        length = direction.norm().double()
+        trust = (size / length).masked_fill((size == 0) | (length == 0), 1)
+        if trust.is_cuda:  # reading the number would wait for the GPU
+            weight.sub_(direction.mul_(trust), alpha=step.lr)
+        else:
+            weight.sub_(direction, alpha=step.lr * trust.item())
 
 
 @register

@@ -120,7 +120,7 @@ def language_model(mx, kind):
             return self.decoder(outputs.reshape((-1, 4))), state
 
     net, text, losses = Model(), classes(mx, (41, 3), 7, 0), []
-    state = net.rnn.begin_state(func=mx.nd.zeros, batch_size=3, ctx=mx.cpu())
+    state = net.rnn.begin_state(func=mx.nd.zeros, batch_size=3, ctx=mx.current_context())
     started(mx, net, text[:5], state)
     trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 1.0})
     for start in range(0, 40, 5):

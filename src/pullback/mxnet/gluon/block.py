@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from pullback._core.hooks import RemovableHandle, register
+from pullback._kernels.cuda import in_use as gpus_in_use
 from pullback.mxnet import ndarray as nd
 from pullback.mxnet.base import refuse
+from pullback.mxnet.context import Context, current_context
 from pullback.mxnet.gluon._shapes import SizingOperators, Unsized
 from pullback.mxnet.gluon.parameter import Parameter, ParameterDict, load_into, named_arrays
 
@@ -164,6 +166,9 @@ class Block:
     ) -> None:
         self.collect_params().initialize(init, ctx, verbose, force_reinit)
 
+    def reset_ctx(self, ctx: Any) -> None:
+        self.collect_params().reset_ctx(ctx)
+
     def cast(self, dtype: Any) -> None:
         for child in self._children.values():
             child.cast(dtype)
@@ -174,7 +179,7 @@ class Block:
         parameters = self._collect_params_with_prefix()
         if deduplicate:
             parameters = {name: each for each, name in {each: name for name, each in parameters.items()}.items()}
-        nd.save(filename, {name: parameter.data() for name, parameter in parameters.items()})
+        nd.save(filename, {name: parameter._reduce() for name, parameter in parameters.items()})
 
     def load_parameters(
         self,
@@ -226,25 +231,42 @@ class Block:
 
         def note(block: Block, args: Any, result: Any) -> None:
             first = result[0] if isinstance(result, (list, tuple)) else result
-            count = sum(parameter.data().size for parameter in block.params.values())
+            count = sum(parameter.list_data()[0].size for parameter in block.params.values())
             rows.append((f"{type(block).__name__}-{len(rows)}", str(getattr(first, "shape", "")), str(count)))
 
         with contextlib.ExitStack() as hooks:
             self.apply(lambda block: hooks.enter_context(block.register_forward_hook(note)))
             self(*inputs)
         print("\n".join(f"{name:>24} {shape:>32} {count:>12}" for name, shape, count in rows))
-        print("Total params:", sum(parameter.data().size for parameter in self.collect_params().values()))
+        print("Total params:", sum(parameter.list_data()[0].size for parameter in self.collect_params().values()))
+
+
+def _context_among(values: Any) -> Context | None:
+    """That of the first array, however deep in lists."""
+    if isinstance(values, (list, tuple)):
+        return next(filter(None, map(_context_among, values)), None)
+    return values.context if isinstance(values, nd.NDArray) else None
 
 
 class HybridBlock(Block):
     """Defines `hybrid_forward(F, x, ...)`, which gets `mx.nd` as `F` and the block's parameters as keywords."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if gpus_in_use:
+            return self._forward_on_context(args, kwargs)
         for name, parameter in self._reg_params.items():
             if parameter._data is None:
                 return self._first_forward(args, kwargs)
             kwargs[name] = parameter._data
         return self.hybrid_forward(nd, *args, **kwargs)
+
+    def _forward_on_context(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The input's context chooses the parameters' copies, and is the current one for what `F` makes."""
+        with _context_among([args, list(kwargs.values())]) or current_context() as ctx:
+            if not all(parameter._copies for parameter in self._reg_params.values()):
+                return self._first_forward(args, kwargs)
+            kwargs |= {name: parameter.data(ctx) for name, parameter in self._reg_params.items()}
+            return self.hybrid_forward(nd, *args, **kwargs)
 
     def _first_forward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for parameter in self._reg_params.values():
@@ -254,7 +276,7 @@ class HybridBlock(Block):
         for name, parameter in self._reg_params.items():
             if parameter._is_sized:
                 parameter._finish_deferred_init()
-                kwargs[name] = parameter.data()
+                kwargs[name] = parameter.data(current_context())
             else:
                 kwargs[name], operators = Unsized(parameter), SizingOperators()
         return self.hybrid_forward(operators, *args, **kwargs)

@@ -170,10 +170,12 @@ def _minus_identity(size: int, dtype: Any) -> Array:
 
 
 def _surprise_by_product(scores: Tensor, label: Tensor) -> Tensor | None:
-    """`-scores[i, label[i]]` for a matrix with few classes, where a product with one-hot rows is quicker than `pick`.
+    """`-scores[i, label[i]]` for few classes on the CPU, where a product with one-hot rows is quicker than `pick`.
 
     None where that does not apply, or where a value that is not finite may have leaked through a zero.
     """
+    if scores._gpu or label._gpu:
+        return None
     values, labels = scores._array, label._array
     if values.ndim != 2 or values.shape[1] > 128 or labels.shape != values.shape[:1] or values.itemsize < 4:
         return None
@@ -284,7 +286,7 @@ class CTCLoss(Loss):
     ) -> Tensor:
         scores, labels = pred.movedim(self._time_axis, 0).log_softmax(2), label.movedim(self._batch_axis, 0).long()
         steps, batch, classes = scores.shape
-        heard = pullback.full((batch,), steps) if pred_lengths is None else pred_lengths.long()
+        heard = pullback.full((batch,), steps, device="cpu") if pred_lengths is None else pred_lengths.long()
         said = (labels >= 0).cumprod(1).sum(1) if label_lengths is None else label_lengths.long()
         loss = functional.ctc_loss(scores, labels.clamp_min(0), heard, said, classes - 1, "none")
         return self._weighted(loss, sample_weight)

@@ -11,8 +11,9 @@ import numpy as np
 from pullback.mxnet import autograd, initializer
 from pullback.mxnet import ndarray as nd
 from pullback.mxnet.base import MXNetError, choose, require_dense
-from pullback.mxnet.context import Context, cpu, require_cpu, require_one_cpu
+from pullback.mxnet.context import Context, context_of, cpu, default_context, gpu_for, gpu_if_present, gpus_for
 from pullback.mxnet.ndarray import NDArray
+from pullback.mxnet.ndarray._files import read_file
 from pullback.mxnet.ndarray.ndarray import describe, tensor_of
 
 Shape = tuple[int, ...]
@@ -51,7 +52,9 @@ class Parameter:
         self.name, self.dtype, self.lr_mult, self.wd_mult, self.init = name, dtype, lr_mult, wd_mult, init
         self.allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
         self._shape = None if shape is None else _merged(None, shape)
-        self._data: NDArray | None = None
+        self._contexts: list[Context] = []  # known once it is initialized, even if the values wait
+        self._copies: list[NDArray] = []  # one on each context
+        self._data: NDArray | None = None  # the copy, if there is just one
         self._deferred_init: tuple[Any, Any] | None = None  # its own initializer, and the network's
         self._grad_req = "null"
         self.grad_req = grad_req
@@ -61,8 +64,9 @@ class Parameter:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if self._data is not None:
-            self._adopt(self._data)
+        self._contexts = list(dict.fromkeys(context_of(gpu_if_present(ctx)) for ctx in self._contexts))
+        if self._copies:
+            self._adopt(self._reduce(self._contexts[0]))
 
     @property
     def grad_req(self) -> str:
@@ -74,8 +78,7 @@ class Parameter:
         request = request if self._differentiable else "null"
         if request != self._grad_req:
             self._grad_req = request
-            if self._data is not None:
-                self._adopt(self._data)
+            self._attach_grads()
 
     @property
     def shape(self) -> Any:
@@ -100,8 +103,8 @@ class Parameter:
         self, init: Any = None, ctx: Any = None, default_init: Any = "uniform", force_reinit: bool = False
     ) -> None:
         """Fill with `init`, else the parameter's own initializer, else `default_init`."""
-        require_one_cpu(ctx)
-        if self._data is not None and not force_reinit:
+        contexts = _contexts_for(ctx)
+        if self._copies and not force_reinit:
             warnings.warn(f"Parameter '{self.name}' is already initialized. Pass force_reinit=True.", stacklevel=2)
             return
         if not (self._is_sized or self.allow_deferred_init):
@@ -111,13 +114,14 @@ class Parameter:
             )
         chosen = next(each for each in (init, self.init, default_init) if each is not None)
         self._deferred_init = initializer.create(chosen), initializer.create(default_init)
+        self._contexts = contexts
         if self._is_sized:
             self._finish_deferred_init()
 
     def _require_initialized(self) -> None:
         """Raise unless the parameter has its values, or will once its shape is known."""
         if self._deferred_init is None:
-            self.data()
+            self.list_data()
 
     def _finish_deferred_init(self) -> None:
         if self._deferred_init is None:
@@ -128,35 +132,63 @@ class Parameter:
                 "in_channels), or define infer_shape(self, *inputs) on its block."
             )
         chosen, default = self._deferred_init
-        with autograd.pause():
+        with autograd.pause(), cpu():
             data = nd.zeros(self._shape, dtype=self.dtype)
             default(initializer.InitDesc(self.name, {"__init__": chosen}, default), data)
         self._adopt(data)
 
     def _adopt(self, data: NDArray) -> None:
-        data.attach_grad(self._grad_req if data._tensor.is_floating_point() else "null")
-        self._data, self._shape, self._deferred_init = data, data.shape, None
+        with autograd.pause():
+            self._copies = [data.as_in_context(ctx) for ctx in self._contexts]
+        self._data = self._copies[0] if len(self._copies) == 1 else None
+        self._shape, self._deferred_init = data.shape, None
+        self._attach_grads()
+
+    def _attach_grads(self) -> None:
+        for copy in self._copies:
+            copy.attach_grad(self._grad_req if copy._tensor.is_floating_point() else "null")
 
     def _load_init(self, data: NDArray) -> None:
         with autograd.pause():
-            if self._data is None or self._data.dtype != np.dtype(self.dtype):
-                self._adopt(data.astype(self.dtype))
-            else:
-                self._data[:] = data
+            if not self._copies or self._copies[0].dtype != np.dtype(self.dtype):
+                return self._adopt(data.astype(self.dtype))
+            for copy in self._copies:
+                copy[:] = data
 
     # ---- Values ----
 
     def data(self, ctx: Context | None = None) -> NDArray:
-        if ctx is not None:
-            require_cpu(ctx)
-        if self._data is not None:
+        """The copy on `ctx`. Without one, the only copy, or that on the current context."""
+        if ctx is None and self._data is not None:
             return self._data
+        gpu = gpu_for(ctx)
+        for copy in self.list_data():
+            if copy._tensor._gpu is gpu:
+                return copy
+        raise RuntimeError(
+            f"Parameter '{self.name}' was not initialized on context {context_of(gpu)}. It was only initialized on "
+            f"{self._contexts}. Move the input with as_in_context(), or the parameters with reset_ctx()."
+        )
+
+    def list_data(self) -> list[NDArray]:
+        if self._copies:
+            return list(self._copies)
         if self._deferred_init is not None:
             raise DeferredInitializationError(
                 f"Parameter '{self.name}' has not been initialized yet, because its shape {self.shape} waits for the "
                 "first forward pass. Pass one batch through the network, or give in_units or in_channels."
             )
         raise RuntimeError(f"Parameter '{self.name}' has not been initialized. Call initialize() on the network.")
+
+    def _reduce(self, ctx: Context | None = None) -> NDArray:
+        """One value, by default on the CPU. Only copies that no Trainer keeps equal, such as statistics, differ."""
+        first, *others = self.list_data()
+        with autograd.pause():
+            value = first.as_in_context(ctx or cpu())
+            if not others or first.grad is not None or not first._tensor.is_floating_point():
+                return value
+            rest = [each.as_in_context(value.context) for each in others]
+            return nd.stack(value, *rest).astype("float64").mean(0).astype(value.dtype)
 
     def grad(self, ctx: Context | None = None) -> NDArray:
         if (buffer := self.data(ctx).grad) is None:
@@ -165,31 +197,43 @@ class Parameter:
 
     def set_data(self, data: Any) -> None:
         self._require_initialized()
-        data = data if isinstance(data, NDArray) else nd.array(data, dtype=self.dtype)
+        data = data if isinstance(data, NDArray) else nd.array(data, cpu(), self.dtype)
         self._fitted(data.shape)
         self._load_init(data)
 
     def zero_grad(self) -> None:
-        if self._data is not None and self._data.grad is not None:
-            self._data.grad[:] = 0
+        for copy in self._copies:
+            if copy.grad is not None:
+                copy.grad[:] = 0
 
     def cast(self, dtype: Any) -> None:
         self.dtype = np.dtype(dtype).type
-        if self._data is not None:
-            self._load_init(self._data)
-
-    def list_data(self) -> list[NDArray]:
-        return [self.data()]
+        if self._copies:
+            self._load_init(self._reduce(self._copies[0].context))
 
     def list_grad(self) -> list[NDArray]:
-        return [self.grad()]
+        return [self.grad(copy.context) for copy in self.list_data()]
 
     def list_ctx(self) -> list[Context]:
         self._require_initialized()
-        return [cpu()]
+        return list(self._contexts)
 
     def reset_ctx(self, ctx: Any) -> None:
-        require_one_cpu(ctx)
+        """Move to a context or a list of them. The gradient starts again from zeros."""
+        contexts = _contexts_for(ctx)
+        if not self._contexts:
+            raise ValueError(f"Cannot reset context for Parameter '{self.name}' because it has not been initialized.")
+        before, self._contexts = self._contexts, contexts
+        try:
+            if self._copies:
+                self._adopt(self._reduce(contexts[0]))
+        except MXNetError:
+            self._contexts = before
+            raise
+
+
+def _contexts_for(ctx: Any) -> list[Context]:
+    return list(map(context_of, gpus_for(ctx)))
 
 
 class Constant(Parameter):
@@ -217,7 +261,7 @@ def load_into(
     dtype_source: str,
 ) -> None:
     """Give each parameter the array of its name. Everything is checked before anything changes."""
-    require_one_cpu(ctx)
+    contexts = _contexts_for(default_context() if ctx is None else ctx)
     takes_saved_dtype = choose("dtype_source", dtype_source, {"current": False, "saved": cast_dtype})
     found = {parameters[name]: array for name, array in arrays.items() if name in parameters}
     missing = [name for name, parameter in parameters.items() if parameter not in found]
@@ -233,6 +277,11 @@ def load_into(
         )
     for parameter, array in found.items():
         parameter._fitted(tuple(tensor_of("a parameter's value", array).shape))
+        if ctx is not None and parameter._contexts and set(parameter._contexts) != set(contexts):
+            raise AssertionError(
+                f"Failed to load Parameter '{parameter.name}' on {contexts} because it was initialized on "
+                f"{parameter._contexts}. Leave out ctx, or call reset_ctx() first."
+            )
         if not array.size or (array.dtype != np.dtype(parameter.dtype) and not cast_dtype):
             raise AssertionError(
                 f"Parameter '{parameter.name}' has the dtype {np.dtype(parameter.dtype)}, but {source} holds "
@@ -241,12 +290,13 @@ def load_into(
     for parameter, array in found.items():
         if takes_saved_dtype:
             parameter.dtype = array.dtype
+        parameter._contexts = parameter._contexts or contexts
         parameter._load_init(array)
 
 
 def named_arrays(filename: Any) -> dict[str, NDArray]:
-    """The arrays of a file, without the marks that `export` and Module put before their names."""
-    arrays = nd.load(filename)
+    """The arrays of a file, on the CPU, without the marks that `export` and Module put before their names."""
+    arrays = read_file(filename, restores_context=False)
     if arrays and not isinstance(arrays, dict):
         raise ValueError(f"{filename} holds a list of arrays, but parameters need names")
     return {name.removeprefix("arg:").removeprefix("aux:"): array for name, array in dict(arrays).items()}
@@ -330,15 +380,16 @@ class ParameterDict:
             setattr(parameter, name, value)
 
     def reset_ctx(self, ctx: Any) -> None:
-        require_one_cpu(ctx)
+        for parameter in self.values():
+            parameter.reset_ctx(ctx)
 
     def list_ctx(self) -> list[Context]:
-        return [cpu()]
+        return list(dict.fromkeys(ctx for parameter in self.values() for ctx in parameter.list_ctx()))
 
     def save(self, filename: Any, strip_prefix: str = "") -> None:
         if strays := [name for name in self if not name.startswith(strip_prefix)]:
             raise ValueError(f"{_some(strays)} does not start with '{strip_prefix}'. Make blocks in name_scope().")
-        nd.save(filename, {name.removeprefix(strip_prefix): parameter.data() for name, parameter in self.items()})
+        nd.save(filename, {name.removeprefix(strip_prefix): parameter._reduce() for name, parameter in self.items()})
 
     def load(self, filename: Any, *args: Any, **kwargs: Any) -> None:
         """`load_dict` of the arrays in a file."""

@@ -12,7 +12,7 @@ import numpy as np
 from pullback.mxnet import autograd
 from pullback.mxnet import ndarray as nd
 from pullback.mxnet.base import refuse
-from pullback.mxnet.context import Context
+from pullback.mxnet.context import Context, cpu
 from pullback.mxnet.ndarray import NDArray
 
 
@@ -26,7 +26,7 @@ def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: b
 def split_and_load(
     data: Any, ctx_list: Sequence[Context], batch_axis: int = 0, even_split: bool = True
 ) -> list[NDArray]:
-    data = data if isinstance(data, NDArray) else nd.array(data)
+    data = data if isinstance(data, NDArray) else nd.array(data, ctx_list[0])
     parts = [data] if len(ctx_list) == 1 else split_data(data, len(ctx_list), batch_axis, even_split)
     return [part.as_in_context(ctx) for part, ctx in zip(parts, ctx_list)]
 
@@ -34,13 +34,30 @@ def split_and_load(
 def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite: bool = True) -> Any:
     """Scale `arrays` in place to a joint norm of at most `max_norm`. Returns the norm that they had."""
     with autograd.pause():
-        norm = math.hypot(*[float(array.norm()) for array in arrays])
-        if check_isfinite and not math.isfinite(norm):
-            warnings.warn("nan or inf is detected in the arrays, so clipping cannot repair them.", stacklevel=2)
-        if (scale := max_norm / (norm + 1e-8)) < 1:
-            for array in arrays:
-                array *= scale
-    return np.float32(norm) if check_isfinite else nd.array([norm])
+        is_on_gpu = any(array._tensor.is_cuda for array in arrays)
+        norm = (_clip_without_waiting if is_on_gpu else _clip)(arrays, max_norm)
+        if not check_isfinite:
+            return norm.astype("float32")
+    if not math.isfinite(number := float(norm)):
+        warnings.warn("nan or inf is detected in the arrays, so clipping cannot repair them.", stacklevel=2)
+    return np.float32(number)
+
+
+def _clip(arrays: Sequence[NDArray], max_norm: float) -> NDArray:
+    norm = math.hypot(*[float(array.norm()) for array in arrays])
+    if (scale := max_norm / (norm + 1e-8)) < 1:
+        for array in arrays:
+            array *= scale
+    return nd.array([norm], cpu(), "float64")
+
+
+def _clip_without_waiting(arrays: Sequence[NDArray], max_norm: float) -> NDArray:
+    norm = nd.concatenate([each.norm(out_dtype="float64").as_in_context(arrays[0].context) for each in arrays]).norm()
+    scale = max_norm / (norm + 1e-8)
+    scale = nd.where(scale < 1, scale, scale.ones_like())
+    for array in arrays:
+        array *= scale.astype(array.dtype).as_in_context(array.context)
+    return norm
 
 
 def download(url: str, *args: Any, **kwargs: Any) -> None:

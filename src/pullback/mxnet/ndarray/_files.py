@@ -19,13 +19,16 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pullback._core import wrap
+from pullback._kernels.transfer import moved
 from pullback.mxnet.base import MXNetError
+from pullback.mxnet.context import gpu, gpu_if_present
 from pullback.mxnet.ndarray.ndarray import NDArray, tensor_of
 from pullback.serialization.atomic import replacing
 
 _FILE_MAGIC = 0x112
 _WITHOUT_STORAGE_TYPE, _CURRENT, _WITH_SCALARS = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _ELEMENT_TYPES = [np.dtype(code) for code in ("<f4", "<f8", "<f2", "u1", "<i4", "i1", "<i8", "?")]
+_GPU = gpu().device_typeid
 _MAX_RANK = 32
 _SMALLEST_ARRAY = 20  # bytes
 
@@ -33,7 +36,8 @@ _SMALLEST_ARRAY = 20  # bytes
 class _Reader:
     """Checks each claimed size against the bytes that are left, before anything is allocated for it."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, restores_context: bool) -> None:
+        self.restores_context = restores_context
         self.file, self.left = file, file.seek(0, os.SEEK_END)
         file.seek(0)
 
@@ -64,13 +68,14 @@ class _Reader:
 
     def array(self, what: str) -> NDArray:
         shape = self.shape(what)
-        _, _, code = self.numbers("iii", what)
+        device_type, device_id, code = self.numbers("iii", what)
         if not 0 <= code < len(_ELEMENT_TYPES):
             raise ValueError(f"{what} has the unknown element type {code}")
         kind = _ELEMENT_TYPES[code]
         data = self.take(math.prod(shape) * kind.itemsize, f"{what}, of shape {shape},")
         values = np.frombuffer(data, "u1" if kind.kind == "b" else kind)  # any byte but 0 is True
-        return NDArray(wrap(values.reshape(shape).astype(kind.newbyteorder("="))))
+        holder = gpu_if_present(gpu(device_id)) if self.restores_context and device_type == _GPU else None
+        return NDArray(wrap(moved(values.reshape(shape).astype(kind.newbyteorder("=")), holder)))
 
     def contents(self) -> list[NDArray] | dict[str, NDArray]:
         magic, _, count = self.numbers("QQQ", "the header")
@@ -87,18 +92,22 @@ class _Reader:
         return dict(zip(names, arrays)) if named else arrays
 
 
-def _read(file: BinaryIO, source: object) -> Any:
+def _read(file: BinaryIO, source: object, restores_context: bool = True) -> Any:
     try:
-        return _Reader(file).contents()
+        return _Reader(file, restores_context).contents()
     except (ValueError, struct.error) as error:
         raise MXNetError(f"Invalid NDArray file format in {source}: {error}") from None
 
 
 def load(fname: str | os.PathLike[str]) -> Any:
-    """The list or the dict of arrays in a file."""
+    """The list or the dict of arrays in a file. Each returns to the GPU it was saved from, if this machine has it."""
+    return read_file(fname, restores_context=True)
+
+
+def read_file(fname: str | os.PathLike[str], restores_context: bool) -> Any:
     try:
         with open(os.fspath(fname), "rb") as file:
-            return _read(file, fname)
+            return _read(file, fname, restores_context)
     except OSError as error:
         raise MXNetError(f"cannot read arrays: {error}") from error
 
@@ -118,9 +127,10 @@ def save(fname: str | os.PathLike[str], data: Any) -> None:
             raise MXNetError(f"a .params file cannot hold {array.dtype.__name__}. Convert it with astype().")
     with replacing(fname) as file:
         file.write(struct.pack("<QQQ", _FILE_MAGIC, 0, len(arrays)))
-        for values in (array._values() for array in arrays):
-            code = _ELEMENT_TYPES.index(values.dtype)
-            file.write(struct.pack(f"<IiI{values.ndim}qiii", _CURRENT, 0, values.ndim, *values.shape, 1, 0, code))
+        for array in arrays:
+            values, ctx = array._values(), array.context
+            file.write(struct.pack(f"<IiI{values.ndim}q", _CURRENT, 0, values.ndim, *values.shape))
+            file.write(struct.pack("<iii", ctx.device_typeid, ctx.device_id, _ELEMENT_TYPES.index(values.dtype)))
             file.write(values.tobytes())
         file.write(struct.pack("<Q", len(names)))
         for name in map(str.encode, names):

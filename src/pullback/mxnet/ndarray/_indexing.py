@@ -7,22 +7,27 @@ from typing import Any
 
 import numpy as np
 
+from pullback import _kernels as kernels
 from pullback._core import Tensor, thread_state, wrap
+from pullback._kernels.transfer import moved
 from pullback.mxnet._state import flags, note_reads
 from pullback.mxnet.ndarray.ndarray import NDArray
 
 
-def _part(part: Any) -> Any:
+def _part(part: Any, indexed: Tensor) -> Any:
     if part is None or part is Ellipsis or isinstance(part, slice):
         return part
     if not isinstance(part, (NDArray, np.ndarray, list, tuple, range)):
         return operator.index(part)
+    if isinstance(part, NDArray) and part._tensor._gpu is not None:
+        values = part._tensor._array
+        return wrap(moved(kernels.cast(values, np.dtype(bool if values.dtype == bool else np.int64)), indexed._gpu))
     values = part._tensor._array if isinstance(part, NDArray) else np.asarray(part)
     return wrap(values.astype(bool if values.dtype == bool else np.int64))
 
 
-def _translated(key: Any) -> tuple[Any, ...]:
-    parts = [_part(part) for part in (key if isinstance(key, tuple) else (key,))]
+def _translated(key: Any, indexed: Tensor) -> tuple[Any, ...]:
+    parts = [_part(part, indexed) for part in (key if isinstance(key, tuple) else (key,))]
     if any(isinstance(part, Tensor) for part in parts):
         # Beside an array, NumPy counts an integer as one too, which decides where the result's axes go.
         parts = [wrap(np.array([part])) if type(part) is int else part for part in parts]
@@ -33,14 +38,14 @@ def _is_backwards(part: Any) -> bool:
     return isinstance(part, slice) and part.step is not None and part.step < 0
 
 
-def _key_for(key: Any, shape: tuple[int, ...]) -> Any:
+def _key_for(key: Any, indexed: Tensor) -> Any:
     if type(key) is int:
         return key
-    parts = _translated(key)
+    parts = _translated(key, indexed)
     if not any(map(_is_backwards, parts)):
         return parts
     # Tensors have no negative steps, so NumPy works out the coordinates of each selected element.
-    parts = tuple(part._array if isinstance(part, Tensor) else part for part in parts)
+    shape, parts = indexed.shape, tuple(part._host if isinstance(part, Tensor) else part for part in parts)
     return tuple(wrap(np.array(np.broadcast_to(axis, shape)[parts])) for axis in np.indices(shape, sparse=True))
 
 
@@ -49,7 +54,7 @@ def _getitem(self: NDArray, key: Any) -> NDArray:
     state = thread_state()
     was_enabled, state.grad_enabled = state.grad_enabled, flags.recording is not None
     try:
-        part = self._tensor[_key_for(key, self.shape)].contiguous()
+        part = self._tensor[_key_for(key, self._tensor)].contiguous()
         result = NDArray(part if part.ndim else part.view(1), flags.recording)
     finally:
         state.grad_enabled = was_enabled
@@ -59,10 +64,11 @@ def _getitem(self: NDArray, key: Any) -> NDArray:
 def _setitem(self: NDArray, key: Any, value: Any) -> None:
     if isinstance(value, NDArray):
         note_reads((value,))
-        source = value.astype(self.dtype, copy=False)._tensor
+        source = value.astype(self.dtype, copy=False).as_in_context(self.context)._tensor
     else:
-        source = wrap(np.array(value).astype(self.dtype, copy=False), from_outside=True)
-    self._assign(source, _key_for(key, self.shape))
+        values = np.array(value).astype(self.dtype, copy=False)
+        source = wrap(moved(values, self._tensor._gpu) if values.ndim else values, from_outside=True)
+    self._assign(source, _key_for(key, self._tensor))
 
 
 NDArray.__getitem__ = _getitem  # type: ignore[method-assign]

@@ -129,7 +129,7 @@ def _softmax(
     if length is None:
         raise ValueError("use_length=True needs a length")
     axis = axis_of(axis, data.ndim)
-    beyond = (pullback.arange(data.shape[axis]) >= length.long().unsqueeze(-1)).movedim(-1, axis)
+    beyond = (pullback.arange(data.shape[axis], device=data.device) >= length.long().unsqueeze(-1)).movedim(-1, axis)
     return scores.masked_fill(beyond, -math.inf).softmax(axis).masked_fill(beyond, 0)
 
 

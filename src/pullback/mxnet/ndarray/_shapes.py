@@ -10,8 +10,11 @@ import numpy as np
 
 import pullback
 from pullback._core import Tensor, wrap
+from pullback._core.memory import Array
+from pullback._kernels import Kernel, checks
 from pullback._ops.arguments import axis_of, integers
-from pullback.mxnet.base import ShapeError, choose
+from pullback._ops.creation import placed
+from pullback.mxnet.base import MXNetError, ShapeError, choose
 from pullback.mxnet.ndarray._blocked import flat_in
 from pullback.mxnet.ndarray.ndarray import OPERATORS, NDArray, Operator, engine_dtype, lift, operator
 from pullback.nn import functional as F
@@ -203,12 +206,12 @@ def _space_to_depth(data: Tensor, block_size: int) -> Tensor:
 
 @operator("shape_array", method=True)
 def _shape_array(data: Tensor) -> Tensor:
-    return pullback.tensor(data.shape)
+    return pullback.tensor(data.shape, device=data.device)
 
 
 @operator("size_array", method=True)
 def _size_array(data: Tensor) -> Tensor:
-    return pullback.tensor([data.numel()])
+    return pullback.tensor([data.numel()], device=data.device)
 
 
 # ---- Selection ----
@@ -217,7 +220,7 @@ def _size_array(data: Tensor) -> Tensor:
 def sliced(data: Tensor, axis: int, part: slice) -> Tensor:
     """`part` of one axis. Tensors have no negative steps, so those are gathered."""
     if part.step is not None and part.step < 0:
-        return data.index_select(axis, wrap(np.arange(*part.indices(data.shape[axis]))))
+        return data.index_select(axis, placed(np.arange(*part.indices(data.shape[axis])), data))
     return data[(*[slice(None)] * axis, part)]
 
 
@@ -244,8 +247,24 @@ def _slice_like(data: Tensor, shape_like: Tensor, axes: Ints = ()) -> Tensor:
     return data
 
 
+def _positions_without_waiting(xp: Any, indices: Array, length: int, mode: str) -> Array:
+    values = indices.astype(np.float64)
+    is_strict = mode not in ("clip", "wrap") or not length
+    if is_strict or indices.dtype.kind not in "iub":
+        is_valid = (values > -1) & (values < length) if is_strict else ~xp.isnan(values)
+        checks.require(is_valid.all(), lambda _: MXNetError(f"an index is NaN, or outside [0, {length})"))
+    if mode == "wrap" and length:
+        return indices.astype(np.int64) % length
+    return xp.where(values > 0, xp.minimum(values, length - 1), 0).astype(np.int64)
+
+
+_positions_on_gpu = Kernel("positions", _positions_without_waiting)
+
+
 def positions(indices: Tensor, length: int, mode: str) -> Tensor:
     """Indices of any type as int64. `mode` says what becomes of those outside the axis."""
+    if indices._gpu is not None:
+        return wrap(_positions_on_gpu(indices._array, length, mode))
     whole = indices._array.astype(np.int64)
     # As unsigned numbers, negative ones are too large as well.
     if whole.size and whole.view(np.uint64).max() >= length:
@@ -276,10 +295,9 @@ def pick(data: Tensor, index: Tensor, axis: int = -1, keepdims: bool = False, mo
 
 @operator("one_hot", method=True)
 def _one_hot(indices: Tensor, depth: int, on_value: float = 1, off_value: float = 0, dtype: Any = None) -> Tensor:
-    is_on = indices.long().unsqueeze(-1) == pullback.arange(depth)
-    return flat_in(
-        pullback.full(is_on.shape, off_value, dtype=engine_dtype(dtype)).masked_fill(is_on, on_value), indices
-    )
+    is_on = indices.long().unsqueeze(-1) == pullback.arange(depth, device=indices.device)
+    off = pullback.full(is_on.shape, off_value, dtype=engine_dtype(dtype), device=indices.device)
+    return flat_in(off.masked_fill(is_on, on_value), indices)
 
 
 @operator("gather_nd")
@@ -298,7 +316,7 @@ def _scatter_nd(data: Tensor, indices: Tensor, shape: Sequence[int]) -> Tensor:
 def _lengths(data: Tensor, sequence_length: Tensor | None, is_used: bool, axis: int) -> Tensor:
     steps, batch = data.shape[axis], data.shape[1 - axis]
     if not is_used:
-        return pullback.full((batch,), steps)
+        return pullback.full((batch,), steps, device=data.device)
     if sequence_length is None or sequence_length.shape != (batch,):
         raise ValueError(f"sequence_length must have the shape ({batch},)")
     return sequence_length.long()
@@ -312,9 +330,8 @@ def _sequence_mask(
     value: float = 0,
     axis: int = 0,
 ) -> Tensor:
-    beyond = pullback.arange(data.shape[axis]).unsqueeze(1) >= _lengths(
-        data, sequence_length, use_sequence_length, axis
-    )
+    steps = pullback.arange(data.shape[axis], device=data.device).unsqueeze(1)
+    beyond = steps >= _lengths(data, sequence_length, use_sequence_length, axis)
     return data.masked_fill(beyond.movedim(0, axis).reshape(*data.shape[:2], *[1] * (data.ndim - 2)), value)
 
 
@@ -323,7 +340,7 @@ def _sequence_last(
     data: Tensor, sequence_length: Tensor | None = None, use_sequence_length: bool = False, axis: int = 0
 ) -> Tensor:
     last = positions(_lengths(data, sequence_length, use_sequence_length, axis) - 1, data.shape[axis], "raise")
-    return data.movedim(axis, 0)[last, pullback.arange(len(last))]
+    return data.movedim(axis, 0)[last, pullback.arange(len(last), device=data.device)]
 
 
 @operator("SequenceReverse")
@@ -331,9 +348,9 @@ def _sequence_reverse(
     data: Tensor, sequence_length: Tensor | None = None, use_sequence_length: bool = False, axis: int = 0
 ) -> Tensor:
     lengths = _lengths(data, sequence_length, use_sequence_length, axis)
-    steps = pullback.arange(data.shape[axis]).unsqueeze(1)
+    steps = pullback.arange(data.shape[axis], device=data.device).unsqueeze(1)
     sources = (lengths - 1 - steps).where(steps < lengths, steps)
-    return data.movedim(axis, 0)[sources, pullback.arange(len(lengths))].movedim(0, axis)
+    return data.movedim(axis, 0)[sources, pullback.arange(len(lengths), device=data.device)].movedim(0, axis)
 
 
 NDArray.reshape = _reshape_method  # type: ignore[attr-defined]

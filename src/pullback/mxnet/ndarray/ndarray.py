@@ -14,13 +14,18 @@ import pullback
 from pullback._core import Tensor, dtypes, errors, thread_state, wrap
 from pullback._core.hooks import NodeHooks
 from pullback._core.native import Site, newest_serial
+from pullback._kernels.transfer import moved
 from pullback._ops.export import constant
 from pullback.mxnet._state import Recording, flags, gradient_listeners, note_reads
 from pullback.mxnet.base import MXNetError, require_dense
-from pullback.mxnet.context import Context, cpu, require_cpu
+from pullback.mxnet.context import Context, context_of, device_for, gpu_for, gpu_if_present
+
+if TYPE_CHECKING:
+    from pullback._kernels.cuda.device import Gpu
 
 Operator = Callable[..., Any]
 OPERATORS: dict[str, Operator] = {}
+_LATE_ERRORS = (RuntimeError, ValueError, IndexError)  # of bad data, which a GPU reports when it is waited for
 
 
 def lift(function: Operator, name: str | None = None, shares_memory: bool = False) -> Operator:
@@ -75,10 +80,21 @@ def _all_finished(tensors: list[Tensor], newest: int, recording: Recording | Non
 
 def _refusal(name: str, error: Exception) -> Exception:
     if not isinstance(error, AttributeError):
-        return MXNetError(f"Error in operator {name}: {error}")
+        message = str(error)
+        if message.startswith("Expected all tensors to be on the same device"):
+            message = message[: message.rindex("\n")] + "\nMove one with as_in_context(), or make it there with ctx=."
+        return MXNetError(f"Error in operator {name}: {message}")
     if hasattr(Tensor, error.name or "?") and not isinstance(error.obj, Tensor):
         return TypeError(f"{name}: expected an NDArray, but got {type(error.obj).__name__}")
     return error
+
+
+def wait_for(gpu: Gpu | None) -> None:
+    try:
+        if gpu is not None:
+            gpu.wait()
+    except _LATE_ERRORS as error:
+        raise MXNetError(str(error)) from None
 
 
 def _store(name: str, result: Any, out: Any) -> Any:
@@ -191,7 +207,7 @@ class NDArray:
 
     @property
     def context(self) -> Context:
-        return cpu()
+        return context_of(self._tensor._gpu)
 
     ctx = context
 
@@ -207,9 +223,12 @@ class NDArray:
     # ---- Values ----
 
     def _values(self) -> np.ndarray[Any, Any]:
-        """The memory itself, to be read at once."""
+        """The memory itself, to be read at once, or a copy from a GPU."""
         note_reads((self,))
-        return self._tensor._escape()
+        try:
+            return self._tensor._escape()
+        except _LATE_ERRORS as error:
+            raise MXNetError(str(error)) from None
 
     def asnumpy(self) -> np.ndarray[Any, Any]:
         return self._values().copy()
@@ -236,10 +255,10 @@ class NDArray:
         return int(self.asscalar())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self.asnumpy(),)
+        return _restored, (self.asnumpy(), self.context)
 
     def wait_to_read(self) -> None:
-        """Operators run at once, so there is nothing to wait for."""
+        wait_for(self._tensor._gpu)
 
     # ---- Copies ----
 
@@ -252,12 +271,12 @@ class NDArray:
     def copyto(self, other: NDArray | Context) -> NDArray:
         if isinstance(other, NDArray):
             return OPERATORS["cast"](self, other.dtype, out=other)
-        require_cpu(other)
-        return self.copy()
+        if other is None:
+            raise TypeError("copyto needs an NDArray or a Context, not None")
+        return _copy_to(self, device_for(other))
 
     def as_in_context(self, context: Context) -> NDArray:
-        require_cpu(context)
-        return self
+        return self if context is None or gpu_for(context) is self._tensor._gpu else self.copyto(context)
 
     as_in_ctx = as_in_context
 
@@ -315,6 +334,8 @@ class NDArray:
             return
         if describe(buffer) != describe(self):
             raise MXNetError(f"a variable of {describe(self)} cannot have a gradient buffer of {describe(buffer)}")
+        if buffer._tensor._gpu is not leaf._gpu:
+            raise MXNetError(f"a variable on {self.context} cannot have a gradient buffer on {buffer.context}")
         if not leaf.is_floating_point():
             raise MXNetError(f"only floating-point arrays have gradients, but this is {describe(self)}")
         self._variable = Variable(leaf.requires_grad_(), buffer, grad_req)
@@ -326,5 +347,10 @@ class NDArray:
         return self._shown_by(NDArray(self._tensor.detach()))
 
 
-def _restored(values: np.ndarray[Any, Any]) -> NDArray:
-    return NDArray(wrap(np.array(values)))
+_copy_to = lift(lambda data, device: data.to(device), "copyto")
+
+
+def _restored(values: np.ndarray[Any, Any], ctx: Context | None = None) -> NDArray:
+    """A saved array, on the context that it was saved from if this machine has that, and otherwise on the CPU."""
+    gpu = None if ctx is None else gpu_if_present(ctx)
+    return NDArray(wrap(np.array(values) if gpu is None else moved(values, gpu)))

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 import pullback
-from pullback._core import Tensor, wrap
-from pullback._ops.arguments import new_shape
-from pullback._ops.random import draw
-from pullback.mxnet.context import require_cpu
+from pullback._core import Tensor, dtypes
+from pullback._ops.arguments import new_shape, require_true
+from pullback._ops.export import constant
+from pullback._ops.random import draw, floats
+from pullback.mxnet.base import MXNetError
+from pullback.mxnet.context import gpu_for
 from pullback.mxnet.ndarray.ndarray import NDArray, Operator, engine_dtype, lift
 
 __all__ = [
@@ -29,33 +31,51 @@ __all__ = [
 ]
 
 
+def _uniform(generator: np.random.Generator, low: Any, high: Any, size: Any) -> Any:
+    return low + (high - low) * generator.random(size, np.float32)
+
+
+def _scale(value: Any) -> Any:
+    require_true(~(value < 0) if isinstance(value, Tensor) else not value < 0, "a scale is negative", MXNetError)
+    return value
+
+
+# What a GPU draws itself: the standard noise, and how the parameters shape it. The rest is drawn on the host.
+_FROM_NOISE: dict[Operator, tuple[str, Operator]] = {
+    _uniform: ("random", lambda noise, low, high: low + (high - low) * noise),
+    np.random.Generator.normal: ("standard_normal", lambda noise, loc, scale: loc + _scale(scale) * noise),
+    np.random.Generator.exponential: ("standard_exponential", lambda noise, scale: _scale(scale) * noise),
+}
+
+
 @lift
 def _sample(distribution: Operator, shape: Any, dtype: Any, ctx: Any, *parameters: Any) -> Tensor:
     """`shape` samples for each element of the parameters, which are numbers or arrays of one shape."""
-    require_cpu(ctx)
     arrays = [each for each in parameters if isinstance(each, Tensor)]
     if pullback.is_grad_enabled() and any(each.requires_grad for each in arrays):
         raise ValueError("a sample has no gradient in its parameters. Write mean + std * noise, or detach() them.")
     shape = () if shape is None else new_shape((shape,))
-    values = [each._array[(..., *[None] * len(shape))] if isinstance(each, Tensor) else each for each in parameters]
-    size = (*(arrays[0].shape if arrays else ()), *shape)
-    return draw(size, None, lambda generator, size: np.asarray(distribution(generator, *values, size)), None).to(
-        engine_dtype(dtype)
-    )
+    size, spread = (*(arrays[0].shape if arrays else ()), *shape), (..., *[None] * len(shape))
+    gpu, wanted = arrays[0]._gpu if arrays else gpu_for(ctx), engine_dtype(dtype)
+    if gpu is not None and distribution in _FROM_NOISE:
+        kind, shaped = _FROM_NOISE[distribution]
+        noise = floats("sample", kind, size, wanted if wanted is dtypes.float64 else dtypes.float32, None, gpu)
+        values = [constant(each)[spread] if isinstance(each, Tensor) else each for each in parameters]
+        return shaped(noise, *values).to(wanted)
+    values = [each._host[spread] if isinstance(each, Tensor) else each for each in parameters]
+    return draw(size, None, lambda generator, size: np.asarray(distribution(generator, *values, size)), gpu).to(wanted)
 
 
 def _sampler(distribution: Operator, shape: Any, dtype: Any, ctx: Any, out: Any, *parameters: Any) -> NDArray:
     if out is not None and not any(isinstance(each, NDArray) for each in parameters):
-        shape, dtype = out.shape if shape is None else shape, dtype or out.dtype
+        shape, dtype, ctx = out.shape if shape is None else shape, dtype or out.dtype, ctx or out.context
     return _sample(distribution, shape, dtype, ctx, *parameters, out=out)
 
 
 def uniform(
     low: Any = 0, high: Any = 1, shape: Any = None, dtype: Any = None, ctx: Any = None, out: Any = None
 ) -> NDArray:
-    return _sampler(
-        lambda rng, a, b, size: a + (b - a) * rng.random(size, np.float32), shape, dtype, ctx, out, low, high
-    )
+    return _sampler(_uniform, shape, dtype, ctx, out, low, high)
 
 
 def normal(
@@ -69,11 +89,11 @@ def randn(*shape: int, loc: Any = 0, scale: Any = 1, dtype: Any = None, ctx: Any
 
 
 def uniform_like(data: NDArray, low: float = 0, high: float = 1) -> NDArray:
-    return uniform(low, high, data.shape, data.dtype)
+    return uniform(low, high, data.shape, data.dtype, data.context)
 
 
 def normal_like(data: NDArray, loc: float = 0, scale: float = 1) -> NDArray:
-    return normal(loc, scale, data.shape, data.dtype)
+    return normal(loc, scale, data.shape, data.dtype, data.context)
 
 
 def randint(low: int, high: int, shape: Any = None, dtype: Any = None, ctx: Any = None, out: Any = None) -> NDArray:
@@ -106,11 +126,11 @@ def multinomial(data: Tensor, shape: Any = (), get_prob: bool = False, dtype: An
     """Draw from the probabilities along the last axis. `get_prob` adds the log-probability of each draw."""
     shape = new_shape((shape,))
     rows, size = data.reshape(-1, data.shape[-1]), (*data.shape[:-1], *shape)
-    drawn = pullback.multinomial(wrap(rows._array.copy()), int(np.prod(shape)), replacement=True)
+    drawn = pullback.multinomial(constant(rows), int(np.prod(shape)), replacement=True)
     samples = drawn.to(engine_dtype(dtype)).view(size)
     return [samples, rows.gather(1, drawn).log().view(size)] if get_prob else samples
 
 
 @lift
 def shuffle(data: Tensor) -> Tensor:
-    return data.index_select(0, pullback.randperm(len(data)))
+    return data.index_select(0, pullback.randperm(len(data), device=data.device))

@@ -66,8 +66,9 @@ class RecurrentCell(Stateful):
         """Run over a list of steps, or an array of them. Outputs past `valid_length` are zero."""
         axis = choose("layout", layout[:2], {"TN": 0, "NT": 1})
         steps = _steps(length, inputs, axis)
-        states = self.begin_state(len(steps[0]), dtype=steps[0].dtype) if begin_state is None else begin_state
-        outputs, states = self._run(steps, states, valid_length)
+        if begin_state is None:
+            begin_state = self.begin_state(len(steps[0]), ctx=steps[0].context, dtype=steps[0].dtype)
+        outputs, states = self._run(steps, begin_state, valid_length)
         if valid_length is not None:
             outputs = _steps(length, nd.SequenceMask(nd.stack(*outputs), valid_length, True), 0)
             merge_outputs = merge_outputs is None or merge_outputs

@@ -10,6 +10,7 @@ import numpy as np
 from pullback._core import Tensor
 from pullback.mxnet import ndarray as nd
 from pullback.mxnet.base import choose
+from pullback.mxnet.context import cpu
 from pullback.mxnet.gluon.block import Block
 from pullback.mxnet.gluon.nn import Sequential
 from pullback.mxnet.ndarray import NDArray
@@ -48,7 +49,8 @@ class Normalize(Block):
         self._mean, self._std = (nd.array(np.reshape(each, (-1, 1, 1))) for each in (mean, std))
 
     def forward(self, x: NDArray) -> NDArray:
-        return nd.divide(nd.subtract(x, self._mean.astype(x.dtype, False)), self._std.astype(x.dtype, False))
+        mean, std = (each.astype(x.dtype, False).as_in_context(x.context) for each in (self._mean, self._std))
+        return nd.divide(nd.subtract(x, mean), std)
 
 
 @lift
@@ -92,9 +94,9 @@ class CenterCrop(_Sized):
 
 class RandomFlipLeftRight(Block):
     def forward(self, x: NDArray) -> NDArray:
-        return x.flip(-2) if nd.random.randint(0, 2) else x
+        return x.flip(-2) if nd.random.randint(0, 2, ctx=cpu()) else x
 
 
 class RandomFlipTopBottom(Block):
     def forward(self, x: NDArray) -> NDArray:
-        return x.flip(-3) if nd.random.randint(0, 2) else x
+        return x.flip(-3) if nd.random.randint(0, 2, ctx=cpu()) else x
