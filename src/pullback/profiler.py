@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pullback.autograd import profiler as _base
@@ -33,8 +33,15 @@ def schedule(*, wait: int, warmup: int, active: int, repeat: int = 0, skip_first
 
 class profile(_base.profile):
     def __init__(
-        self, *, schedule: _Schedule | None = None, on_trace_ready: Callable[..., Any] | None = None, **options: Any
+        self,
+        *,
+        activities: Iterable[ProfilerActivity] | None = None,
+        schedule: _Schedule | None = None,
+        on_trace_ready: Callable[..., Any] | None = None,
+        **options: Any,
     ) -> None:
+        if activities is None or ProfilerActivity.CUDA in activities:
+            options["use_device"] = "cuda"
         super().__init__(**options)
         self.schedule = schedule or (lambda step: ProfilerAction.RECORD)
         self.on_trace_ready, self.step_num, self.enabled = on_trace_ready, 0, False
@@ -43,7 +50,10 @@ class profile(_base.profile):
     def _follow_schedule(self) -> None:
         wanted = self.schedule(self.step_num) in (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
         if wanted and not self.enabled:
-            self.function_events = _base.EventList()
+            self.function_events, self.enabled = _base.EventList(), True
+            self._restart_clocks()
+        elif not wanted:
+            self._read_gpu_times()
         self.enabled = wanted
 
     def _deliver(self) -> None:
@@ -53,6 +63,7 @@ class profile(_base.profile):
 
     def step(self) -> None:
         if self.schedule(self.step_num) is ProfilerAction.RECORD_AND_SAVE:
+            self._read_gpu_times()
             self._deliver()
         self.step_num += 1
         self._follow_schedule()

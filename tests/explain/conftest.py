@@ -30,7 +30,7 @@ def watched(tmp_path):
         path = tmp_path / f"script_{len(list(tmp_path.iterdir()))}.py"
         path.write_text(PRELUDE + chosen)
         with explain.watch() as report:
-            exec(compile(path.read_text(), str(path), "exec"), {})
+            exec(compile(path.read_text(), str(path), "exec"), {"__name__": "script"})
         assert report.failure is None, report.failure
         report.marked = {number for number, line in enumerate(path.read_text().splitlines(), 1) if "# <-" in line}
         return report

@@ -293,7 +293,7 @@ PROGRAMS = {
             @staticmethod
             def forward(ctx, h):
                 ctx.save_for_backward(h)
-                return torch.from_numpy(np.sin(h.detach().numpy()))
+                return torch.from_numpy(np.sin(h.detach().cpu().numpy())).to(h.device)
             @staticmethod
             def backward(ctx, g):
                 return g * ctx.saved_tensors[0].cos()

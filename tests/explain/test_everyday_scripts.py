@@ -171,7 +171,7 @@ def helper(tmp_path, monkeypatch):
     sys.modules.pop("helper", None)
 
 
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.host] * ("NumPy" in name)) for name in FAULTS])
 def test_the_fault_is_found_and_its_twin_is_clean(watched, name):
     kind, source = FAULTS[name]
     report = watched(source)

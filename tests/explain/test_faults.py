@@ -77,7 +77,7 @@ thread.join()
 for words, cut in {
     "detach()": "h.detach()",
     ".data": "h.data",
-    ".numpy()": "torch.from_numpy(np.tanh(h.detach().numpy()))",
+    ".numpy()": "torch.from_numpy(np.tanh(h.detach().cpu().numpy())).to(h.device)",
     ".tolist()": "torch.tensor(h.tolist())",
     ".item()": "x * (2 * h.mean().item())",
     "torch.tensor()": "torch.tensor(h)",
@@ -209,7 +209,7 @@ weights = scores.softmax(1)  # <-
 train((weights * harmless).sum())
 """)
 fault("NaN in the data", "non-finite", "came in with the data", """
-data = torch.from_numpy(np.array([[1, 2, np.nan, 4]], np.float32))  # <-
+data = torch.from_numpy(np.array([[1, 2, np.nan, 4]], np.float32)).to(x.device)  # <-
 train(net(data«¦.nan_to_num()»).sum())
 """)
 fault("overflow in a step", "non-finite", "the step of net.", """
@@ -337,8 +337,11 @@ print(h.grad)  # <-
 # fmt: on
 
 
+NAMES = [pytest.param(name, marks=[pytest.mark.host] * name.endswith("through NumPy")) for name in FAULTS]
+
+
 @pytest.mark.filterwarnings("ignore:The .grad attribute")
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_fault_is_found_once_at_its_lines(watched, name):
     kind, words, source = FAULTS[name]
     report = watched(source)
@@ -349,7 +352,7 @@ def test_the_fault_is_found_once_at_its_lines(watched, name):
     assert report.marked <= {place.line for place in finding.places}, report
 
 
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_corrected_twin_is_clean(watched, name):
     report = watched(FAULTS[name][2], corrected=True)
     assert not report.findings, report

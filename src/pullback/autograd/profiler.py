@@ -1,22 +1,31 @@
 """A small profiler of one thread's primitive ops.
 
 The core reports an op when it ends, so an op's time runs from the end of the one before and includes the Python
-between them. Ops that are composed of others appear as their parts.
+between them. Ops that are composed of others appear as their parts. Time on a GPU is measured in the same way,
+between events in its queue, so nothing waits for the GPU until the profile ends.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import time
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pullback import _absent
 from pullback._core import Primitive, Tensor, thread_state
 from pullback._core.observer import Observer
+from pullback._kernels import cuda
+
+if TYPE_CHECKING:
+    from pullback._kernels.cuda.device import Gpu
 
 emit_nvtx = emit_itt = _absent.no_effect_within
+
+_CPU_KEYS = ("count", "cpu_time", "cpu_time_total", "self_cpu_time_total")
+_DEVICE_KEYS = ("device_time", "device_time_total", "self_device_time_total")
 
 
 def _microseconds() -> float:
@@ -33,6 +42,9 @@ class FunctionEvent:
     self_cpu_time_total: float
     input_shapes: list[list[int]]
     count: int = 1
+    device_time_total: float = 0
+    self_device_time_total: float = 0
+    is_on_gpu: bool = False
 
     @property
     def name(self) -> str:
@@ -41,6 +53,10 @@ class FunctionEvent:
     @property
     def cpu_time(self) -> float:
         return self.cpu_time_total / self.count
+
+    @property
+    def device_time(self) -> float:
+        return self.device_time_total / self.count
 
 
 class EventList(list[FunctionEvent]):
@@ -56,39 +72,114 @@ class EventList(list[FunctionEvent]):
             total.count += event.count
             total.cpu_time_total += event.cpu_time_total
             total.self_cpu_time_total += event.self_cpu_time_total
+            total.device_time_total += event.device_time_total
+            total.self_device_time_total += event.self_device_time_total
+            total.is_on_gpu |= event.is_on_gpu
         return EventList(totals.values())
 
     def table(self, sort_by: str | None = None, row_limit: int = 100, **layout: Any) -> str:
-        if sort_by not in (None, "count", "cpu_time", "cpu_time_total", "self_cpu_time_total"):
-            raise ValueError(f"pullback's profiler measures calls and CPU time alone, so it cannot sort by {sort_by!r}")
-        events = sorted(self, key=lambda event: -getattr(event, sort_by)) if sort_by else self
-        lines = [f"{'Name':<32}{'Self CPU':>14}{'CPU total':>14}{'# of Calls':>12}"]
+        has_gpu, key = any(event.is_on_gpu for event in self), sort_by and sort_by.replace("cuda", "device")
+        if key not in (None, *_CPU_KEYS, *_DEVICE_KEYS * has_gpu):
+            measured = "calls, CPU time and CUDA time" if has_gpu else "calls and CPU time alone"
+            raise ValueError(f"this profile measures {measured}, so it cannot sort by {sort_by!r}")
+        events = sorted(self, key=lambda event: -getattr(event, key)) if key else self
+        columns = {"Self CPU": "self_cpu_time_total", "CPU total": "cpu_time_total"}
+        if has_gpu:
+            columns |= {"Self CUDA": "self_device_time_total", "CUDA total": "device_time_total"}
+        lines = [f"{'Name':<32}{''.join(f'{title:>14}' for title in columns)}{'# of Calls':>12}"]
         for event in events[: row_limit if row_limit >= 0 else None]:
-            times = f"{event.self_cpu_time_total / 1000:>12.3f}ms{event.cpu_time_total / 1000:>12.3f}ms"
+            times = "".join(f"{getattr(event, name) / 1000:>12.3f}ms" for name in columns.values())
             lines.append(f"{event.key:<32}{times}{event.count:>12}  {event.input_shapes or ''}".rstrip())
         return "\n".join([*lines, f"Self CPU time total: {self.self_cpu_time_total / 1000:.3f}ms"])
 
     __str__ = table
 
 
-class profile(Observer):
-    """Options for devices, memory and stacks are accepted, and add nothing to the report."""
+class _GpuClock:
+    """Puts a mark in a GPU's queue after each op, and later reads the times between the marks."""
 
-    def __init__(self, enabled: bool = True, *, record_shapes: bool = False, **options: Any) -> None:
+    def __init__(self) -> None:
+        self._last: dict[Gpu, Any] = {}
+        self._ops: list[tuple[FunctionEvent, Gpu, Any, Any]] = []
+        self.blocks: list[tuple[FunctionEvent, list[FunctionEvent]]] = []  # each with the events inside it
+
+    def restart(self) -> None:
+        for gpu in cuda.in_use.values():
+            self._mark(gpu)
+
+    def _mark(self, gpu: Gpu) -> Any:
+        with gpu:
+            mark = self._last[gpu] = gpu.xp.cuda.Event()
+            mark.record()
+        return mark
+
+    def ended(self, event: FunctionEvent, values: tuple[Any, ...]) -> None:
+        gpu = next((each._gpu for each in values if isinstance(each, Tensor) and each._gpu is not None), None)
+        if gpu is not None:
+            start, end, event.is_on_gpu = self._last.get(gpu), self._mark(gpu), True
+            self._ops.append((event, gpu, start or end, end))
+
+    def read(self) -> None:
+        ops, blocks, self._ops, self.blocks = self._ops, self.blocks, [], []
+        for gpu in cuda.in_use.values():
+            gpu.wait()
+        for event, gpu, start, end in ops:
+            event.device_time_total = event.self_device_time_total = 1000 * gpu.xp.cuda.get_elapsed_time(start, end)
+        for block, inside in blocks:
+            block.device_time_total = sum(event.self_device_time_total for event in inside)
+
+
+class profile(Observer):
+    """`use_device="cuda"` adds the GPUs' time. Options for memory and stacks are accepted, and add nothing."""
+
+    def __init__(
+        self,
+        enabled: bool = True,
+        *,
+        use_cuda: bool = False,
+        use_device: str | None = None,
+        record_shapes: bool = False,
+        **options: Any,
+    ) -> None:
         self.enabled, self.record_shapes = enabled, record_shapes
         self.function_events = EventList()
+        self._clock = _GpuClock() if use_cuda or use_device == "cuda" else None
 
     def __enter__(self) -> Self:
-        self._last = _microseconds()
+        self._restart_clocks()
         return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        self._read_gpu_times()
+
+    def _restart_clocks(self) -> None:
+        if self._clock is not None and self.enabled:
+            self._clock.restart()
+        self._last = _microseconds()
+
+    def _read_gpu_times(self) -> None:
+        if self._clock is not None and self.enabled:
+            self._clock.read()
 
     def op(self, primitive: Primitive, args: tuple[Any, ...], result: Any) -> None:
         if self.enabled:
             spent = _microseconds() - self._last
             shapes = [list(each.shape) for each in args if isinstance(each, Tensor)] if self.record_shapes else []
             self.function_events.append(FunctionEvent(primitive.name, self._last, spent, spent, shapes))
+            if cuda.in_use and self._clock is not None:
+                self._clock.ended(self.function_events[-1], (result, *args))
         super().op(primitive, args, result)
         self._last = _microseconds()
+
+    def _add_block(self, name: str, start: float) -> None:
+        block = FunctionEvent(name, start, _microseconds() - start, 0, [])
+        if cuda.in_use and self._clock is not None:
+            inside = itertools.takewhile(
+                lambda op: op.start + op.cpu_time_total > start, reversed(self.function_events)
+            )
+            self._clock.blocks.append((block, list(inside)))
+        self.function_events.append(block)
 
     def events(self) -> EventList:
         return self.function_events
@@ -130,4 +221,4 @@ class record_function(contextlib.ContextDecorator):
         while observer is not None and not isinstance(observer, profile):
             observer = observer.outer
         if observer is not None and observer.enabled:
-            observer.function_events.append(FunctionEvent(self.name, start, _microseconds() - start, 0, []))
+            observer._add_block(self.name, start)

@@ -55,7 +55,7 @@ def weigh(nodes: list[Node]) -> list[int]:
     counted = {id(arrays.owner(leaf.variable._physical)) for leaf in set(leaves)}
     sizes = []
     for node in reversed(nodes):
-        blocks = {id(block): block for block in (arrays.owner(s.array) for s in saved_by(node) if s.array is not None)}
-        sizes.append(sum(block.nbytes for key, block in blocks.items() if key not in counted))
+        blocks = {id(arrays.owner(each.array)): each.array for each in saved_by(node) if each.array is not None}
+        sizes.append(sum(arrays.bytes_held(block) for key, block in blocks.items() if key not in counted))
         counted.update(blocks)
     return sizes[::-1]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
+from pullback import _kernels as kernels
 from pullback._core import Tensor
 from pullback._core.memory import Array
 from pullback.explain import arrays
@@ -87,12 +87,11 @@ class Leaf:
     def _credit(self, place: Place, gradient: Array, norm: float) -> None:
         share = self.shares.get(place)
         if share is None:
-            self.shares[place] = Share(1, gradient.astype(np.float64) if gradient.size <= LARGEST_COPY else None, norm)
+            self.shares[place] = Share(1, arrays.widened(gradient) if gradient.size <= LARGEST_COPY else None, norm)
             return
         share.calls, share.latest_norm = share.calls + 1, norm
-        if share.total is not None and share.total.shape == gradient.shape:
-            with np.errstate(all="ignore"):
-                share.total += gradient.astype(np.float64)
+        if share.total is not None and arrays.can_be_added(share.total, gradient):
+            kernels.add.into(share.total, share.total, arrays.widened(gradient))
 
     def grad(self) -> Tensor | None:
         tensor = self.tensor()
@@ -111,15 +110,15 @@ class Leaf:
             return
         place, self.edited_at = self.edited_at, None
         was_clipped, self.was_clipped = self.was_clipped, False
-        if grad is None or not grad._physical.any():
+        if grad is None or arrays.is_zero(grad._physical):
             return self.clear(place)
         if not was_clipped:
             self.used_by = None  # whoever scales a used gradient instead of clearing it means to keep it
         change = grad._physical
         if change.size <= LARGEST_COPY:
             totals = [each.total for each in self.shares.values() if each.total is not None]
-            with np.errstate(all="ignore"):
-                change = np.asarray(change.astype(np.float64) - sum(t for t in totals if t.shape == change.shape))
+            if totals := [each for each in totals if arrays.can_be_added(each, change)]:
+                change = kernels.sub(arrays.widened(change), functools.reduce(kernels.add, totals))
         self._credit(at(place, "edited in place" if place else "before watching began"), change, arrays.norm(change))
 
 

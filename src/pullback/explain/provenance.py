@@ -7,13 +7,13 @@ from typing import Any
 
 from pullback._core import Node, Primitive, Tensor, thread_state, user_site
 from pullback._core.native import AccumulateGrad, Site
-from pullback.explain import dataflow
+from pullback.explain import arrays, dataflow
 from pullback.explain.leaves import Leaves
 from pullback.explain.places import Place, entry_point, instruction
 from pullback.explain.trail import NO_TERMS, NO_TRAIL, Note, Source, Term, Trail, joined, muted, now, trail_of
 
 _ADDING = {"add", "sub", "add_scaled"}
-_LINEAR = _ADDING | {"neg", "sum", "mean", "to_copy", "clone", "contiguous", "cat", "stack"}
+_LINEAR = _ADDING | {"neg", "sum", "mean", "to_copy", "transfer", "clone", "contiguous", "cat", "stack"}
 _WAYS_OUT = {
     "item": ".item()",
     "tolist": ".tolist()",
@@ -188,14 +188,14 @@ class Provenance:
         key, trail = instruction(site), joined(trail, own)
         if key in self._outside:
             trail = joined(self._outside.pop(key)[1], trail)
-        self._outside[key] = site, trail, tensor._physical.item() if tensor.numel() == 1 else None
+        self._outside[key] = site, trail, arrays.read(tensor._physical).item() if tensor.numel() == 1 else None
         if len(self._outside) > _MOST_ESCAPES:
             del self._outside[next(iter(self._outside))]
 
     def entered(self, tensor: Tensor) -> None:
         if self._outside:
             is_number = tensor.numel() == 1 and tensor.is_floating_point()
-            trail = self._returning(user_site(), tensor._physical.item() if is_number else None)
+            trail = self._returning(user_site(), arrays.read(tensor._physical).item() if is_number else None)
             tensor._trail = trail if tensor.is_floating_point() else muted(trail)
 
     def _returning(self, use: Site | None, value: Any) -> Trail:

@@ -90,14 +90,15 @@ def grad_sources(tensor: Tensor) -> GradSources:
         )
     leaf = record.leaves.of(tensor)
     leaf.settle()
-    total = None if tensor._grad is None else tensor._grad._physical.astype(np.float64)
+    total = None if tensor._grad is None else arrays.read(tensor._grad._physical).astype(np.float64)
     contributions = []
     for place, share in leaf.shares.items():
         if share.total is None or total is None:
             contributions.append(Contribution(place, share.calls, None, share.latest_norm, None))
         else:
-            part = float(np.vdot(share.total, total)) / square if (square := float(np.vdot(total, total))) else None
-            contributions.append(Contribution(place, share.calls, share.total.copy(), arrays.norm(share.total), part))
+            value = arrays.read(share.total).copy()
+            part = float(np.vdot(value, total)) / square if (square := float(np.vdot(total, total))) else None
+            contributions.append(Contribution(place, share.calls, value, arrays.norm(value), part))
     return GradSources(_name(tensor, "tensor"), total, contributions, leaf.cleared_at)
 
 
@@ -146,7 +147,7 @@ def why_no_grad(loss: Tensor, tensor: Tensor) -> Reason:
     if freed := next((node._freed_at for node in nodes if node._freed_at), None):
         return Reason(True, f"The loss does reach {name}.{kept}", [at(freed, "backward has run, and freed the graph")])
     (gradient,) = _gradients(loss, [tensor])
-    if gradient is not None and gradient.any():
+    if gradient is not None and not arrays.is_zero(gradient):
         return Reason(True, f"The loss does give {name} a gradient, of norm {number(arrays.norm(gradient))}.{kept}", [])
     return Reason(False, f"The loss reaches {name}, but the gradient is zero at these values.", _zeroed(loss, edge[0]))
 
@@ -159,7 +160,7 @@ def _zeroed(loss: Tensor, target: Node) -> list[Place]:
             on_the_way.add(node)
     edges = [(node, index) for node in on_the_way for index, output in enumerate(node._outputs) if output]
     found = _gradients(loss, [GradientEdge(*edge) for edge in edges])
-    alive = {node for (node, _), each in zip(edges, found) if each is not None and each.any()}
+    alive = {node for (node, _), each in zip(edges, found) if each is not None and not arrays.is_zero(each)}
     ends = [node for node in alive if not alive.issuperset(on_the_way.intersection(graphs.children(node)))]
     ends.sort(key=Node._sequence_nr)
     return [at(node._site, f"{graphs.op_name(node)}() passes back zero") for node in ends[:4]]
@@ -256,7 +257,7 @@ def compare_losses(losses: Mapping[str, Tensor], model: Module | Mapping[str, An
     cosines = {}
     for one, other in itertools.product(gradients, repeat=2):
         pairs = [(a, b) for a, b in zip(gradients[one], gradients[other]) if a is not None and b is not None]
-        dot = sum(float(np.vdot(a.astype(np.float64), b.astype(np.float64))) for a, b in pairs)
+        dot = sum(arrays.dot(a, b) for a, b in pairs)
         cosines[one, other] = dot / scale if (scale := totals[one] * totals[other]) else math.nan
     return LossComparison(norms, totals, cosines)
 

@@ -105,6 +105,8 @@ class Record:
             self._store(args[0], args[1], "no_grad")
             return self._scattered(result._base)
         self._last_op = primitive.name
+        if primitive.name == "transfer" and result.is_cpu and (leaf := self.leaves.with_grad(args[0])) is not None:
+            leaf.grad_escaped = True  # from a GPU, the way to NumPy leads through this copy
         self._compute(primitive.name, primitive, args, result if type(result) is tuple else (result,))
 
     def _scattered(self, base: Tensor | None) -> None:

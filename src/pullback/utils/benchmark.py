@@ -11,6 +11,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import pullback
+from pullback._kernels import cuda
+
+
+def timer() -> float:
+    """The time in seconds, once the GPUs have done what they were asked."""
+    for gpu in cuda.in_use.values():
+        gpu.wait()
+    return timeit.default_timer()
 
 
 @dataclasses.dataclass(repr=False)
@@ -45,7 +53,7 @@ class Timer:
         stmt: str = "pass",
         setup: str = "pass",
         *,
-        timer: Callable[[], float] = timeit.default_timer,
+        timer: Callable[[], float] = timer,
         globals: dict[str, Any] | None = None,
         label: str | None = None,
         sub_label: str | None = None,

@@ -20,7 +20,8 @@ except ModuleNotFoundError as error:
 def _as_array(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
-    return value.detach().to(dtypes.float32 if value.dtype is dtypes.bfloat16 else value.dtype, copy=True).numpy()
+    dtype = dtypes.float32 if value.dtype is dtypes.bfloat16 else value.dtype
+    return value.detach().to("cpu", dtype, copy=True).numpy()
 
 
 def _taking_tensors(add: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,8 +6,6 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from pullback._core import Addend, Node, Saved, Tensor, thread_state, user_site
 from pullback._core.define import PRIMITIVES
 from pullback._core.memory import Array
@@ -46,25 +44,24 @@ def _spoiled(values: Iterable[Any]) -> list[Tensor]:
 
 
 def _has_nan(tensor: Tensor) -> bool:
-    return bool(np.isnan(tensor._physical).any())
+    return arrays.has_nan(tensor._physical)
 
 
 def _inputs(op: str, named: Iterable[tuple[str, Any]], result: Array) -> str:
     """An elementwise op's operands at the first bad element, and otherwise their ranges."""
     is_elementwise = op in PRIMITIVES and PRIMITIVES[op].elementwise
-    is_bad = np.isnan(result) if np.isnan(result).any() else np.isinf(result)
-    index = np.unravel_index(np.argmax(is_bad), result.shape)
+    index = arrays.first_bad(result)
     parts = []
     for name, value in named:
         name = "input" if name == "self" else name
         if isinstance(value, (int, float)) and is_elementwise:
             parts.append(f"{name} = {number(value)}")
-        elif isinstance(value, np.ndarray) and is_elementwise and _broadcasts(value, result):
-            parts.append(f"{name} = {number(np.broadcast_to(value, result.shape)[index])}")
-        elif isinstance(value, np.ndarray):
-            span = f" from {number(value.min())} to {number(value.max())}" if value.size else ""
+        elif arrays.is_array(value) and is_elementwise and _broadcasts(value, result):
+            parts.append(f"{name} = {number(arrays.element(value, index))}")
+        elif arrays.is_array(value):
+            span = " from {} to {}".format(*map(number, arrays.extremes(value))) if value.size else ""
             parts.append(f"{name} of shape {list(value.shape)}{span}")
-    where = f" at index {[int(each) for each in index]}" if is_elementwise and result.size > 1 else ""
+    where = f" at index {list(index)}" if is_elementwise and result.size > 1 else ""
     return ", ".join(parts) + where if parts else ""
 
 

@@ -52,7 +52,7 @@ class Overwritten(Detector):
                 return None  # an in-place op that saved its own input, which PyTorch handles too
             return (at(saved.written_at, "it is overwritten here"),), self.unversioned.get(written)
         live = saved.shared_array
-        if live is None or saved.array is None or memory.same_bits(saved.array, live):
+        if live is None or saved.array is None or memory.same_bits(arrays.read(saved.array), arrays.read(live)):
             return None
         shared = self.shared.get(id(arrays.owner(live)))
         key = instruction(shared), instruction(node._site)
