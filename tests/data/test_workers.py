@@ -71,7 +71,7 @@ def test_persistent_workers_stay():
 
 
 def test_requests_and_replies_larger_than_a_pipe():
-    numbers = torch.arange(600_000)
+    numbers = torch.arange(600_000, device="cpu")
     assert torch.equal(torch.cat([x for (x,) in DataLoader(TensorDataset(numbers), 200_000, num_workers=1)]), numbers)
 
 

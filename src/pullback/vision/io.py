@@ -24,7 +24,7 @@ def decode_image(input: Any, mode: ImageReadMode | str = "UNCHANGED", apply_exif
     if isinstance(input, Tensor):
         if input.dtype is not dtypes.uint8 or input.ndim != 1:
             raise RuntimeError(f"decode_image() needs a flat uint8 tensor, not {input.dtype} {list(input.shape)}")
-        input = io.BytesIO(input._array.tobytes())
+        input = io.BytesIO(input._host.tobytes())
     wanted = _PILLOW_MODES[(ImageReadMode[mode.upper()] if isinstance(mode, str) else mode).value]
     with pillow().open(input) as file:
         picture = pillow("ImageOps").exif_transpose(file) if apply_exif_orientation else file

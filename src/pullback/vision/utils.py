@@ -6,12 +6,17 @@ from typing import Any
 
 import pullback as torch
 from pullback._core import Tensor
+from pullback._ops.arguments import as_floating
 from pullback.vision._pillow import pillow
 
 
-def _stretched(image: Tensor, value_range: tuple[float, float] | None) -> Tensor:
-    low, high = value_range or (float(image.min()), float(image.max()))
-    return (image.clamp(low, high) - low) / max(high - low, 1e-5)
+def _stretched(images: Tensor, value_range: tuple[float, float] | None, axes: tuple[int, ...]) -> Tensor:
+    images = as_floating(images)
+    if value_range:
+        low, high = value_range
+        return (images.clamp(low, high) - low) / max(high - low, 1e-5)
+    least = images.amin(axes, True)
+    return (images - least) / (images.amax(axes, True) - least).clamp_min(1e-5)
 
 
 @torch.no_grad()
@@ -33,18 +38,18 @@ def make_grid(
     images = images[(None,) * (4 - images.ndim)]
     if images.shape[1] == 1:
         images = torch.cat([images] * 3, 1)
-    if normalize and scale_each:
-        images = torch.stack([_stretched(image, value_range) for image in images])
-    elif normalize:
-        images = _stretched(images, value_range)
+    if normalize:
+        images = _stretched(images, value_range, (1, 2, 3) if scale_each else (0, 1, 2, 3))
     count, channels, height, width = images.shape
     if count == 1:
         return images[0].detach()
     columns, down, across = min(nrow, count), height + padding, width + padding
-    grid = images.new_full((channels, -(-count // columns) * down + padding, columns * across + padding), pad_value)
-    for index, image in enumerate(images):
-        top, left = index // columns * down + padding, index % columns * across + padding
-        grid[:, top : top + height, left : left + width] = image
+    rows, (whole, rest) = -(-count // columns), divmod(count, columns)
+    grid = images.new_full((channels, rows * down + padding, columns * across + padding), pad_value)
+    cells = grid[:, padding:, padding:].unflatten(2, (columns, across)).unflatten(1, (rows, down))
+    cells = cells.permute(1, 3, 0, 2, 4)[..., :height, :width]  # row, column, and the axes of an image
+    cells[:whole] = images[: count - rest].unflatten(0, (whole, columns))
+    cells[-1, :rest] = images[count - rest :]
     return grid
 
 
@@ -52,4 +57,4 @@ def make_grid(
 def save_image(tensor: Tensor | list[Tensor], fp: Any, format: str | None = None, **kwargs: Any) -> None:
     """Save values in [0, 1] as an 8-bit picture. Other keywords go to `make_grid`."""
     pixels = (make_grid(tensor, **kwargs).float() * 255 + 0.5).clamp(0, 255).permute(1, 2, 0).to(torch.uint8)
-    pillow().fromarray(pixels.numpy()).save(fp, format=format)
+    pillow().fromarray(pixels.numpy(force=True)).save(fp, format=format)

@@ -8,6 +8,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic
 
+from pullback._ops.devices import CPU
 from pullback._ops.generators import Generator
 from pullback._ops.random import randint
 from pullback.utils.data._utils import worker
@@ -23,7 +24,7 @@ _FIXED = ("batch_size", "batch_sampler", "sampler", "drop_last", "dataset", "per
 
 
 class DataLoader(Generic[T_co]):
-    """Batches of a dataset. `pin_memory` has no effect, as there is no device to copy to. See docs/data.md."""
+    """Batches of a dataset. `pin_memory` has no effect. See docs/data.md."""
 
     _is_built = False
 
@@ -128,7 +129,7 @@ class _BaseDataLoaderIter:
         self._keys = iter(self._index_sampler)
         self._fetcher = Fetcher(loader.dataset, loader.collate_fn, loader.batch_sampler is not None, loader.drop_last)
         # Drawn with or without workers, so that their number does not change what is drawn next.
-        self._base_seed = randint(2**62, (), generator=loader.generator).item()
+        self._base_seed = randint(2**62, (), generator=loader.generator, device=CPU).item()
 
     def __iter__(self) -> _BaseDataLoaderIter:
         return self

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from pullback._core import Tensor
+from pullback._ops.devices import CPU
 from pullback._ops.generators import Generator
 from pullback._ops.random import randperm
 
@@ -150,5 +151,5 @@ def random_split(dataset: Any, lengths: Sequence[Any], generator: Generator | No
             warnings.warn(f"Length of split at index {lengths.index(0)} is 0", stacklevel=2)
     if sum(lengths) != total:
         raise ValueError(f"Sum of input lengths does not equal the length of the input dataset: {lengths} and {total}")
-    order = randperm(total, generator=generator).tolist()
+    order = randperm(total, generator=generator, device=CPU).tolist()
     return [Subset(dataset, order[end - length : end]) for end, length in zip(itertools.accumulate(lengths), lengths)]

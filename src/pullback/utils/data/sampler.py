@@ -8,6 +8,7 @@ from typing import Any, Generic
 
 from pullback._core import dtypes
 from pullback._ops.creation import as_tensor
+from pullback._ops.devices import CPU
 from pullback._ops.generators import Generator
 from pullback._ops.random import multinomial, randint, randperm
 from pullback.utils.data.dataset import T_co
@@ -78,12 +79,12 @@ class RandomSampler(Sampler[int]):
         if left and not length:
             raise ValueError(f"cannot draw {left} samples from an empty dataset")
         # A generator of its own keeps the order independent of what the training loop draws meanwhile.
-        generator = self.generator or Generator().manual_seed(randint(2**62, ()).item())
+        generator = self.generator or Generator().manual_seed(randint(2**62, (), device=CPU).item())
         while left:
             if self.replacement:
-                drawn = randint(length, (min(left, _DRAWN_AT_ONCE),), generator=generator)
+                drawn = randint(length, (min(left, _DRAWN_AT_ONCE),), generator=generator, device=CPU)
             else:
-                drawn = randperm(length, generator=generator)[:left]
+                drawn = randperm(length, generator=generator, device=CPU)[:left]
             left -= len(drawn)
             yield from drawn.tolist()
 
@@ -96,7 +97,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        for position in randperm(len(self.indices), generator=self.generator).tolist():
+        for position in randperm(len(self.indices), generator=self.generator, device=CPU).tolist():
             yield self.indices[position]
 
     def __len__(self) -> int:
@@ -109,7 +110,7 @@ class WeightedRandomSampler(Sampler[int]):
     ) -> None:
         _require_positive("num_samples", num_samples)
         _require_bool("replacement", replacement)
-        self.weights = as_tensor(weights, dtype=dtypes.float64)
+        self.weights = as_tensor(weights, dtype=dtypes.float64, device=CPU)
         if self.weights.ndim != 1:
             raise ValueError(
                 f"weights should be a 1d sequence but given weights have shape {tuple(self.weights.shape)}"

@@ -18,11 +18,11 @@ _ATTEMPTS = 10
 
 
 def _uniform(low: float, high: float) -> float:
-    return low + (high - low) * torch.rand(()).item()
+    return low + (high - low) * torch.rand((), device="cpu").item()
 
 
 def _up_to(highest: int) -> int:
-    return torch.randint(highest + 1, ()).item()
+    return torch.randint(highest + 1, (), device="cpu").item()
 
 
 def _interval(name: str, value: Any, center: float = 0, bounds: Sequence[float] = (-math.inf, math.inf)) -> Any:
@@ -184,7 +184,7 @@ class ColorJitter(Module):
 
     @staticmethod
     def get_params(brightness: Any, contrast: Any, saturation: Any, hue: Any) -> tuple[Any, ...]:
-        order = torch.randperm(4)
+        order = torch.randperm(4, device="cpu")
         return order, *[None if span is None else _uniform(*span) for span in (brightness, contrast, saturation, hue)]
 
     def forward(self, img: Any) -> Any:
@@ -230,7 +230,10 @@ class RandomErasing(Module):
         channels, height, width = F.get_dimensions(img)
         for h, w in _boxes(height * width, scale, ratio):
             if h < height and w < width:
-                patch = torch.randn(channels, h, w) if value is None else torch.tensor(value).view(-1, 1, 1)
+                if value is None:
+                    patch = torch.randn(channels, h, w, device=img.device)
+                else:
+                    patch = torch.tensor(value, device=img.device).view(-1, 1, 1)
                 return _up_to(height - h), _up_to(width - w), h, w, patch
         return 0, 0, height, width, img
 

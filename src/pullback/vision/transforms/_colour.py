@@ -175,10 +175,20 @@ def autocontrast(img: Any) -> Any:
     return torch.where(high == low, values, (values - low) * scale).clamp(0, top).to(img.dtype)
 
 
+def _equalized(pixels: Tensor) -> Tensor:
+    """Pillow's rule, for each row at once: the pixels below the brightest value are dealt into 255 equal steps."""
+    counts = pixels.new_zeros((*pixels.shape[:-1], 256)).scatter_add(-1, pixels, torch.ones_like(pixels))
+    darker = (counts.cumsum(-1) - counts).gather(-1, pixels)
+    step = darker.amax(-1, True) // 255
+    return torch.where(step == 0, pixels, ((darker + step // 2) // step.clamp_min(1)).clamp_max(255))
+
+
 def equalize(img: Any) -> Any:
     if not _is_tensor(img):
         return pillow("ImageOps").equalize(img)
     _require_bytes("equalize", img)
+    if img.is_cuda:
+        return _equalized(img.flatten(-2).long()).to(img.dtype).reshape(img.shape)
     planes = [pil_to_tensor(equalize(to_pil_image(plane))) for plane in img.reshape(-1, *img.shape[-2:])]
     return torch.cat(planes).reshape(img.shape)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import pullback as torch
 from pullback._core import Tensor, dtypes
+from pullback._ops.arguments import require_true
 from pullback.vision._pillow import is_picture, pillow
 
 _MODES_BY_CHANNELS = {2: ("LA",), 3: ("RGB", "YCbCr", "HSV"), 4: ("RGBA", "CMYK", "RGBX")}
@@ -41,7 +42,8 @@ def get_image_num_channels(img: Any) -> int:
 
 
 def channels_first(pixels: Any) -> Tensor:
-    return torch.tensor(np.ascontiguousarray(pixels[None] if pixels.ndim == 2 else pixels.transpose(2, 0, 1)))
+    planes = pixels[None] if pixels.ndim == 2 else pixels.transpose(2, 0, 1)
+    return torch.tensor(np.ascontiguousarray(planes), device="cpu")
 
 
 def pil_to_tensor(pic: Any) -> Tensor:
@@ -116,9 +118,15 @@ def normalize(tensor: Tensor, mean: Any, std: Any, inplace: bool = False) -> Ten
         raise TypeError(f"normalize needs a float tensor, such as ToTensor gives, but got {found}")
     if tensor.ndim < 3:
         raise ValueError(f"Expected a tensor image of size (..., C, H, W). Got {list(tensor.shape)}")
-    mean, std = (torch.as_tensor(value, dtype=tensor.dtype) for value in (mean, std))
-    if not std._physical.all():
-        raise ValueError(f"std evaluated to zero after conversion to {tensor.dtype}, leading to division by zero.")
+    mean, std = (
+        torch.as_tensor(value, dtype=tensor.dtype, device=value.device if isinstance(value, Tensor) else "cpu")
+        for value in (mean, std)
+    )
+    if std.is_cuda or not std._physical.all():
+        problem = f"std evaluated to zero after conversion to {tensor.dtype}, leading to division by zero."
+        require_true(std != 0, problem, ValueError)
+    if tensor.is_cuda:
+        mean, std = mean.to(tensor.device), std.to(tensor.device)
     mean, std = (value.view(-1, 1, 1) if value.ndim == 1 else value for value in (mean, std))
     result = (tensor - mean) / std
     if result.shape != tensor.shape:

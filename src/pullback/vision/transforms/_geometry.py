@@ -13,6 +13,7 @@ import numpy as np
 import pullback as torch
 from pullback._core import Tensor
 from pullback._core.memory import Array
+from pullback._ops.creation import placed
 from pullback.vision._pillow import pillow
 from pullback.vision.transforms._convert import as_float_batch, get_dimensions, is_tensor_image, like_image
 
@@ -110,7 +111,7 @@ def pad(img: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant") -
     mode: Any = padding_mode
     rows, columns = np.pad(np.arange(height), (top, bottom), mode), np.pad(np.arange(width), (left, right), mode)
     if isinstance(img, Tensor):
-        return img.index_select(-2, torch.tensor(rows)).index_select(-1, torch.tensor(columns))
+        return img.index_select(-2, placed(rows, img)).index_select(-1, placed(columns, img))
     padded = img.crop((0, 0, *shape[::-1]))  # has the mode and the palette
     padded.frombytes(pillow().fromarray(np.asarray(img)[rows][:, columns]).tobytes())
     return padded
@@ -173,7 +174,7 @@ def erase(img: Tensor, i: int, j: int, h: int, w: int, v: Any, inplace: bool = F
     if not isinstance(img, Tensor):
         raise TypeError(f"img should be Tensor Image. Got {type(img)}")
     erased = img if inplace else img.clone()
-    erased[..., i : i + h, j : j + w] = v
+    erased[..., i : i + h, j : j + w] = v.to(img.device) if isinstance(v, Tensor) else v
     return erased
 
 

@@ -30,7 +30,7 @@ def transform(cls: type[_T]) -> type[_T]:
 
 
 def chance(p: float) -> bool:
-    return torch.rand(()).item() < p
+    return torch.rand((), device="cpu").item() < p
 
 
 class Compose:
@@ -48,7 +48,8 @@ class Compose:
 
 class RandomOrder(Compose):
     def __call__(self, img: Any) -> Any:
-        return Compose([self.transforms[index] for index in torch.randperm(len(self.transforms)).tolist()])(img)
+        order = torch.randperm(len(self.transforms), device="cpu").tolist()
+        return Compose([self.transforms[index] for index in order])(img)
 
 
 class RandomChoice(Compose):
@@ -58,7 +59,9 @@ class RandomChoice(Compose):
         self.transforms, self.p = transforms, p
 
     def __call__(self, *args: Any) -> Any:
-        weights = torch.tensor([1] * len(self.transforms) if self.p is None else self.p, dtype=dtypes.float64)
+        weights = torch.tensor(
+            [1] * len(self.transforms) if self.p is None else self.p, dtype=dtypes.float64, device="cpu"
+        )
         return self.transforms[torch.multinomial(weights, 1).item()](*args)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from pullback._core import Tensor, dtypes
 from pullback._ops.creation import as_tensor, tensor
+from pullback._ops.devices import CPU
 from pullback._ops.joining import stack
 
 np_str_obj_array_pattern = re.compile("[SaUO]")
@@ -39,7 +40,7 @@ def _rebuilt(model: Any, parts: Any) -> Any:
 def default_convert(data: Any) -> Any:
     """One sample, with its NumPy arrays and NumPy numbers as tensors."""
     if isinstance(data, (np.ndarray, np.generic)):
-        return data if np_str_obj_array_pattern.search(data.dtype.str) else as_tensor(data)
+        return data if np_str_obj_array_pattern.search(data.dtype.str) else as_tensor(data, device=CPU)
     if isinstance(data, Mapping):
         return _rebuilt(data, {key: default_convert(data[key]) for key in data})
     if isinstance(data, Sequence) and not isinstance(data, (str, bytes)):
@@ -69,15 +70,15 @@ def collate_tensor_fn(batch: Any, *, collate_fn_map: Any = None) -> Tensor:
 def collate_numpy_array_fn(batch: Any, *, collate_fn_map: Any = None) -> Any:
     if np_str_obj_array_pattern.search(batch[0].dtype.str):
         raise TypeError(default_collate_err_msg_format.format(batch[0].dtype))
-    return collate([tensor(array) for array in batch], collate_fn_map=collate_fn_map)
+    return collate([tensor(array, device=CPU) for array in batch], collate_fn_map=collate_fn_map)
 
 
 default_collate_fn_map: dict[Any, Callable[..., Any]] = {
     Tensor: collate_tensor_fn,
     np.ndarray: collate_numpy_array_fn,
-    (np.bool_, np.number): lambda batch, collate_fn_map: tensor(np.array(batch)),
-    float: lambda batch, collate_fn_map: tensor(batch, dtype=dtypes.float64),
-    int: lambda batch, collate_fn_map: tensor(batch),
+    (np.bool_, np.number): lambda batch, collate_fn_map: tensor(np.array(batch), device=CPU),
+    float: lambda batch, collate_fn_map: tensor(batch, dtype=dtypes.float64, device=CPU),
+    int: lambda batch, collate_fn_map: tensor(batch, device=CPU),
     (str, bytes): lambda batch, collate_fn_map: batch,
 }
 

@@ -55,5 +55,5 @@ def _rows_at_once(dataset: Any, indices: Any) -> list[Tensor] | None:
         or collate.default_collate_fn_map.get(Tensor) is not collate.collate_tensor_fn
     ):
         return None
-    rows = tensor(list(indices))
+    rows = tensor(list(indices), device="cpu")
     return [column[rows].contiguous() for column in dataset.tensors]

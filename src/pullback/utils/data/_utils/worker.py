@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pullback._kernels import set_num_threads
+from pullback._ops.devices import CPU
 from pullback._ops.generators import manual_seed
 from pullback.utils.data._utils.fetch import Exhausted, Fetcher
 
@@ -84,6 +85,7 @@ def _begin(job: Job) -> None:
     global _worker_info
     _worker_info = job.info
     set_num_threads(1)
+    CPU.__enter__()  # for good: a forked worker cannot use the GPU that may be its parent's default device
     manual_seed(job.info.seed)
     random.seed(job.info.seed)
     np.random.seed(np.random.SeedSequence(job.info.seed).generate_state(4))
