@@ -91,7 +91,7 @@ def main():
     logits = fill(model, tokenizer, tokens, asked)
     gradient = compare_gradients(model, logits)
     if args.save_arrays:
-        np.savez(args.out / "bert.npz", logits=logits.detach().numpy(), gradient=gradient.numpy())
+        np.savez(args.out / "bert.npz", logits=logits.detach().cpu().numpy(), gradient=gradient.cpu().numpy())
     del logits, gradient
     if args.text:
         fine_tune(model, tokenizer, text, args)

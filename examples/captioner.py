@@ -65,10 +65,11 @@ def evaluate(model, scenes, captions, masks):
 
 
 def save_picture(path, model, scenes, captions):
-    figure, axes = new_figure(1 + LENGTH, len(scenes), size=(10, 4.5), subplot_kw={"xticks": [], "yticks": []})
-    said, saliency = model(scenes).argmax(2), explain(model, scenes, captions)[1].detach()
+    bare = {"xticks": [], "yticks": []}
+    figure, axes = new_figure(1 + LENGTH, len(scenes), size=(10, 4.5), squeeze=False, subplot_kw=bare)
+    said, saliency = model(scenes).argmax(2).tolist(), explain(model, scenes, captions)[1].detach().cpu()
     for index, column in enumerate(axes.T):
-        column[0].imshow(scenes[index, 0].numpy(), cmap="gray")
+        column[0].imshow(scenes[index, 0].cpu().numpy(), cmap="gray")
         column[0].set_title(" ".join(WORDS[word] for word in said[index]))
         for position in range(LENGTH):
             column[1 + position].imshow(saliency[index, position].sqrt().numpy(), cmap="inferno")
@@ -80,6 +81,7 @@ def main():
     parser = make_parser(__doc__, steps=1500)
     add_data_option(parser)
     parser.add_argument("--batch-size", type=positive, default=32)
+    parser.add_argument("--test-scenes", type=positive, default=256, help="scenes on which the accuracy is measured")
     parser.add_argument("--supervision", type=float, default=1.0, help="weight of the loss on the input gradient")
     args = start(parser)
 
@@ -87,7 +89,7 @@ def main():
     if labels.min() < 0 or labels.max() >= len(WORDS):
         parser.error(f"labels must be from 0 to 9, but run from {labels.min().item()} to {labels.max().item()}")
     digits, held_out = F.avg_pool2d(digits, 2), len(digits) // 5
-    test_scenes, test_captions, test_masks = compose(digits[:held_out], labels[:held_out], 256)
+    test_scenes, test_captions, test_masks = compose(digits[:held_out], labels[:held_out], args.test_scenes)
     model = Captioner()
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
 

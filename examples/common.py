@@ -12,22 +12,32 @@ def positive(text):
     return int(text)
 
 
+def device(text):
+    try:
+        return torch.empty(0, device=text).device
+    except (RuntimeError, AssertionError) as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def make_parser(description, steps):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--steps", type=positive, default=steps, help=f"training steps (default: {steps})")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", type=device, default="cpu", help="cpu (the default), cuda or cuda:N")
     parser.add_argument("--out", type=Path, default=Path("out"), help="folder for the results (default: out)")
     return parser
 
 
 def start(parser):
-    """Parse the options, seed the random numbers, and make the output folder before any time is spent."""
+    """Parse the options, make the output folder before any time is spent, and set the seed and the device."""
     args = parser.parse_args()
     try:
         args.out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         parser.error(f"cannot use --out: {error}")
     torch.manual_seed(args.seed)
+    if args.device.type != "cpu":
+        torch.set_default_device(args.device)
     return args
 
 
@@ -56,6 +66,6 @@ def save_grid(path, images, columns=8):
     """Grey images with values in [0, 1], side by side."""
     figure, axes = new_figure(size=(6, 6))
     rows = [torch.cat(list(row), dim=1) for row in images.detach().squeeze(1).split(columns)]
-    axes.imshow(torch.cat(rows).numpy(), cmap="gray", vmin=0, vmax=1)
+    axes.imshow(torch.cat(rows).cpu().numpy(), cmap="gray", vmin=0, vmax=1)
     axes.set_axis_off()
     save(figure, path)

@@ -23,7 +23,7 @@ def by_class(images, labels):
 
 
 def draw_task(classes):
-    chosen = [classes[index] for index in torch.randperm(len(classes))[:WAYS]]
+    chosen = [classes[index] for index in torch.randperm(len(classes), device="cpu")[:WAYS]]
     images = torch.stack([each[torch.randperm(len(each))[: 1 + QUERIES]] for each in chosen], dim=1)
     return images[0], images[1:].flatten(0, 1)
 
@@ -46,13 +46,14 @@ def main():
     parser = make_parser(__doc__, steps=1000)
     add_data_option(parser)
     parser.add_argument("--tasks", type=positive, default=8, help="tasks in each step")
+    parser.add_argument("--test-tasks", type=positive, default=200, help="tasks on which the accuracy is measured")
     parser.add_argument("--first-order", action="store_true", help="treat the inner gradient as a constant")
     args = start(parser)
 
     images, labels = load_digits(args.data)
     images, held_out = F.avg_pool2d(images, 2).flatten(1), len(images) // 5
     training, testing = by_class(images[held_out:], labels[held_out:]), by_class(images[:held_out], labels[:held_out])
-    test_tasks = [draw_task(testing) for _ in range(200)]
+    test_tasks = [draw_task(testing) for _ in range(args.test_tasks)]
     model = nn.Sequential(nn.Linear(14 * 14, 128), nn.ReLU(), nn.Linear(128, 64), nn.Tanh(), nn.Linear(64, WAYS))
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
 

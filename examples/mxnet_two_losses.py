@@ -81,17 +81,18 @@ def main():
     parser.add_argument("--show-mistake", action="store_true", help="also try two calls that overwrite one buffer")
     args = start(parser)
     mx.random.seed(args.seed)
-    images, labels = (nd.array(each.numpy()) for each in load_digits(args.data))
+    ctx = mx.gpu(args.device.index) if args.device.type == "cuda" else mx.cpu()
+    images, labels = (nd.array(each.cpu().numpy(), ctx) for each in load_digits(args.data))
     held_out = len(images) // 5
     if len(images) - held_out < BATCH_SIZE:
         sys.exit(f"error: {len(images)} digits are too few for batches of {BATCH_SIZE}")
 
     net, curves = TwoHeads(), {"classification": [], "reconstruction": []}
-    net.initialize(mx.init.Xavier())
+    net.initialize(mx.init.Xavier(), ctx)
     net.hybridize()
     trainer = gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.002})
     for _ in range(args.steps):
-        rows = nd.random.randint(held_out, len(images), BATCH_SIZE)
+        rows = nd.random.randint(held_out, len(images), BATCH_SIZE, ctx=ctx)
         losses = two_losses(net, images[rows], labels[rows])
         as_a_list(*losses)
         trainer.step(BATCH_SIZE)

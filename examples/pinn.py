@@ -48,7 +48,7 @@ def main():
     points = torch.linspace(0, 1, 100, dtype=torch.float64).unsqueeze(1).requires_grad_()
     times = torch.linspace(0, 1, 400, dtype=torch.float64).unsqueeze(1)
     figure, (curves, history) = new_figure(1, 2, size=(11, 4))
-    curves.plot(times.numpy(), exact(times).numpy(), color="lightgray", linewidth=5, label="exact")
+    curves.plot(times.cpu().numpy(), exact(times).cpu().numpy(), color="lightgray", linewidth=5, label="exact")
     losses = []
 
     def closure():
@@ -66,7 +66,7 @@ def main():
             optimizer.step(closure)
         solution = model(times).detach()
         print(f"largest error after {name}: {(solution - exact(times)).abs().max().item():.6f}")
-        curves.plot(times.numpy(), solution.numpy(), label=f"after {name}")
+        curves.plot(times.cpu().numpy(), solution.cpu().numpy(), label=f"after {name}")
         history.semilogy(range(first, len(losses)), losses[first:], label=name)
 
     curves.set(xlabel="t", ylabel="u")
