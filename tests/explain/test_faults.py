@@ -337,7 +337,7 @@ print(h.grad)  # <-
 # fmt: on
 
 
-NAMES = [pytest.param(name, marks=[pytest.mark.host] * name.endswith("through NumPy")) for name in FAULTS]
+NAMES = [pytest.param(name, marks=[pytest.mark.host] * name.endswith(("NumPy", ".numpy()"))) for name in FAULTS]
 
 
 @pytest.mark.filterwarnings("ignore:The .grad attribute")

@@ -360,13 +360,14 @@ class LAMB(_TwoMoments):
         if self.bias_correction:
             mean, square = mean / (1 - self.beta1**step.number), square / (1 - self.beta2**step.number)
         direction = mean / (square.sqrt() + self.epsilon) + step.wd * weight
-        size = weight.norm().double().clamp(self.lower_bound or 0, self.upper_bound or math.inf)
-        length = direction.norm().double()
-        trust = (size / length).masked_fill((size == 0) | (length == 0), 1)
-        if trust.is_cuda:  # reading the number would wait for the GPU
+        low, high = self.lower_bound or 0, self.upper_bound or math.inf
+        if weight.is_cuda:  # reading the norms would wait for the GPU
+            norms = weight.norm().clamp(low, high), direction.norm()
+            trust = (norms[0] / norms[1]).masked_fill((norms[0] == 0) | (norms[1] == 0), 1)
             weight.sub_(direction.mul_(trust), alpha=step.lr)
         else:
-            weight.sub_(direction, alpha=step.lr * trust.item())
+            size, length = min(max(weight.norm().item(), low), high), direction.norm().item()
+            weight.sub_(direction, alpha=step.lr * (size / length if size and length else 1))
 
 
 @register
