@@ -1,10 +1,12 @@
 # Every target sets up .venv and builds first, as far as that is needed.
 PYTHON ?= python3
+GPU ?= strict
+ON_GPU := cuda core autograd scenarios ops nn optim distributions serialization mxnet
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 SOURCES := meson.build $(shell find src csrc -type f -not -name '*.pyc')
 
-.PHONY: build demo test lint sanitize oracle bench wheel
+.PHONY: build demo test test-gpu lint sanitize oracle bench wheel
 
 build: .venv/built
 
@@ -13,6 +15,9 @@ demo: build
 
 test: build
 	python -m pytest -q -n 2 $(ARGS)
+
+test-gpu: build $(if $(filter strict,$(GPU)),.venv/nvrtc)
+	PROGRAMS=100 python -m pytest -q -n 2 --gpu=$(GPU) $(addprefix tests/,$(ON_GPU)) $(ARGS)
 
 lint: .venv/tools
 	ruff check
@@ -46,4 +51,8 @@ wheel: build
 .venv/pytorch: .venv/tools tests/clients/requirements.txt
 	python -m pip install --quiet --group oracle
 	python -m pip install --quiet --no-deps -r tests/clients/requirements.txt
+	touch $@
+
+.venv/nvrtc: .venv/tools
+	python -m pip install --quiet --group cuda-checks
 	touch $@

@@ -44,7 +44,7 @@ def _read_by_tests(method):
 
     def read(tensor, *args, **kwargs):
         frame = sys._getframe(1)
-        while frame.f_globals["__name__"].partition(".")[0] == "numpy":
+        while frame.f_globals.get("__name__", "").partition(".")[0] == "numpy":
             frame = frame.f_back
         return method(tensor if frame.f_code.co_filename.startswith(LIBRARY) else tensor.cpu(), *args, **kwargs)
 

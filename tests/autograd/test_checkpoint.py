@@ -1,5 +1,6 @@
 import random
 
+import memory_use
 import pytest
 from lines import assert_names, here
 
@@ -51,14 +52,12 @@ def test_memory_is_saved_with_a_retained_graph_too():
 
     def peak(call):
         y = torch.rand(100_000, requires_grad=True)
-        memory = torch.cuda if y.is_cuda else torch
-        where = [y.device] if y.is_cuda else []
-        memory.reset_peak_memory_stats(*where)
-        before = memory.memory_allocated(*where)
+        memory_use.reset_peak()
+        before = memory_use.now()
         for _ in range(8):
             y = call(block, y)
         y.sum().backward(retain_graph=True)
-        return memory.max_memory_allocated(*where) - before
+        return memory_use.peak() - before
 
     assert peak(checkpoint) < 0.45 * peak(directly)
 

@@ -1,5 +1,6 @@
 """Hooks on tensors, on nodes and on saved values."""
 
+import memory_use
 import pytest
 
 import pullback as torch
@@ -108,10 +109,10 @@ def test_saved_tensors_hooks_replace_the_memory():
         shelf.append(tensor.tolist())
         return len(shelf) - 1
 
-    before = torch.memory_allocated()
+    before = memory_use.now()
     with graph.saved_tensors_hooks(pack, lambda key: torch.tensor(shelf[key])):
         loss = (x * 1).exp().sum()
-    assert torch.memory_allocated() - before < 1000
+    assert memory_use.now() - before < 1000
     (slope,) = grad(loss, x, create_graph=True)
     assert torch.allclose(grad(slope.sum(), x)[0], x.exp())
 

@@ -9,6 +9,7 @@ import os
 from typing import NamedTuple
 
 import numpy as np
+import sharing
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
@@ -106,7 +107,8 @@ class Programs(RuleBasedStateMachine):
             self.add(self.leaves[-1] * 1, jet)
         self.add(torch.ones(SHAPE, dtype=torch.float64), Jet.constant(np.ones(SHAPE)))
         outside = self.rng.uniform(-1, 1, SHAPE)
-        self.arrays.append((outside, self.add(torch.from_numpy(outside), Jet.constant(outside))))
+        array, tensor = sharing.adopted(outside)
+        self.arrays.append((array, self.add(tensor, Jet.constant(outside))))
 
     def teardown(self):
         with getattr(self, "modes", contextlib.nullcontext()):
@@ -189,13 +191,14 @@ class Programs(RuleBasedStateMachine):
 
     @rule(which=PICK)
     def export(self, which):
-        self.arrays.append((self.handle(which).tensor.detach().numpy(), self.handle(which)))
+        self.arrays.append((sharing.view_of(self.handle(which).tensor), self.handle(which)))
 
     @rule(which=PICK)
     def write_through_numpy(self, which):
         array, handle = self.arrays[which % len(self.arrays)]
         if self.may_write_leaves or not handle.is_leaf_memory:
-            array[...] = handle.memory.value[handle.places] = self.rng.uniform(0.2, 1)
+            value = handle.memory.value[handle.places] = self.rng.uniform(0.2, 1)
+            sharing.write(array, value)
 
     @rule(which=PICK, how=HOW, name=st.sampled_from(list(UNARY)))
     def unary_in_place(self, which, how, name):

@@ -1,10 +1,8 @@
 """Rules 1 and 2: backward sees what forward saw, and refuses weights that have changed."""
 
-import contextlib
-import importlib
-
 import numpy as np
 import pytest
+import sharing
 from lines import assert_names, here
 
 import pullback as torch
@@ -19,18 +17,8 @@ def set_item(tensor):
     tensor[[0, 1]] = 9.0
 
 
-def outside_view(tensor):
-    """An array of NumPy, or of CuPy, on the same memory."""
-    return importlib.import_module("cupy").from_dlpack(tensor.detach()) if tensor.is_cuda else tensor.detach().numpy()
-
-
-def write_outside(array, value):
-    with array.device if hasattr(array, "get") else contextlib.nullcontext():
-        array[:] = value
-
-
 def through_numpy(tensor):
-    write_outside(outside_view(tensor), 9)
+    sharing.write(sharing.view_of(tensor), 9)
 
 
 WRITES = {
@@ -105,10 +93,10 @@ def test_stale_error_names_the_write_that_changed_the_bits():
 
 def test_stale_error_blames_no_write_from_before_the_save():
     w = leaf(1.0, 2.0)
-    outside, earlier = outside_view(w), w**2
+    outside, earlier = sharing.view_of(w), w**2
     w.data.mul_(2)
     loss = (w**2).sum() + earlier.detach().sum()
-    write_outside(outside[:1], 9)
+    sharing.write(outside[:1], 9)
     with pytest.raises(RuntimeError, match="written through NumPy"):
         loss.backward()
 

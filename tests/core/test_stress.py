@@ -8,6 +8,7 @@ import sys
 import threading
 import weakref
 
+import memory_use
 import pytest
 
 import pullback as torch
@@ -44,6 +45,7 @@ def collector_off():
         gc.enable()
 
 
+@pytest.mark.host
 def test_million_ops_run_backward_and_are_freed_on_a_small_stack():
     done = subprocess.run([sys.executable, "-c", DEEP_CHAIN], capture_output=True, text=True, check=True)
     slope, accumulated, kept = map(float, done.stdout.split())
@@ -63,8 +65,8 @@ class Work(Observer):
 
 def recurrence_cost(steps, order):
     w = torch.full((8,), 0.5, requires_grad=True)
-    torch.reset_peak_memory_stats()
-    before = torch.memory_allocated()
+    memory_use.reset_peak()
+    before = memory_use.now()
     buffer = torch.ones(steps, 8)
     for t in range(1, steps):
         buffer[t] = (buffer[t - 1] * w).tanh()
@@ -73,7 +75,7 @@ def recurrence_cost(steps, order):
         for _ in range(order - 1):
             loss = torch.autograd.grad(loss, w, create_graph=True)[0].sum()
         loss.backward()
-    return work.elements, torch.max_memory_allocated() - before
+    return work.elements, memory_use.peak() - before
 
 
 @pytest.mark.parametrize("order", [1, 2])
@@ -113,7 +115,8 @@ def checkpointed_step(w):
 
 
 @pytest.mark.parametrize(
-    ("step", "count"), [(plain_step, 100_000), (second_order_step, 2000), (checkpointed_step, 2000)]
+    ("step", "count"),
+    [pytest.param(plain_step, 100_000, marks=pytest.mark.host), (second_order_step, 2000), (checkpointed_step, 2000)],
 )
 def test_memory_is_flat_with_the_cycle_collector_off(step, count):
     w = torch.ones(3, requires_grad=True)
@@ -124,7 +127,7 @@ def test_memory_is_flat_with_the_cycle_collector_off(step, count):
             with torch.no_grad():
                 w.sub_(w.grad, alpha=1e-6)
             w.grad = None
-        return sys.getallocatedblocks(), torch.memory_allocated()
+        return sys.getallocatedblocks(), memory_use.now()
 
     with collector_off():
         warm, late = held_after(2500), held_after(count)  # the first steps fill Python's free lists
@@ -134,13 +137,13 @@ def test_memory_is_flat_with_the_cycle_collector_off(step, count):
 
 def test_leaf_with_a_differentiable_grad_dies_at_once():
     with collector_off():
-        before = torch.memory_allocated()
+        before = memory_use.now()
         w = torch.ones(1000, requires_grad=True)
         (w**3).sum().backward(create_graph=True)
         watched = weakref.ref(w)
         del w
         assert watched() is None
-        assert torch.memory_allocated() == before
+        assert memory_use.now() == before
 
 
 @pytest.mark.parametrize("hooked_first", [True, False])
@@ -160,10 +163,10 @@ def test_cycle_through_a_hook_is_collected(hooked_first):
 
 
 def peak_of(train):
-    torch.reset_peak_memory_stats()
-    before = torch.memory_allocated()
+    memory_use.reset_peak()
+    before = memory_use.now()
     train()
-    return torch.max_memory_allocated() - before
+    return memory_use.peak() - before
 
 
 def test_two_backward_calls_peak_lower_than_one_on_the_sum():
@@ -180,10 +183,10 @@ def test_two_backward_calls_peak_lower_than_one_on_the_sum():
 
 def test_backward_frees_saved_values_as_it_passes():
     y, held = torch.rand(100_000, requires_grad=True) * 1, []
-    y.register_hook(lambda g: held.append(torch.memory_allocated()))
+    y.register_hook(lambda g: held.append(memory_use.now()))
     for _ in range(10):
         y = y.tanh()
-    before = torch.memory_allocated()
+    before = memory_use.now()
     y.sum().backward()
     assert held[0] <= before - 7 * y.nbytes
 

@@ -260,6 +260,24 @@ def test_memory_is_counted_and_freed():
         torch.empty(2**42, device="cuda")
 
 
+IMPOSSIBLE = {
+    "zeros": lambda: torch.zeros(2**40, 2**40),
+    "arange": lambda: torch.arange(2**62),
+    "eye": lambda: torch.eye(2**31),
+    "rand": lambda: torch.rand(2**31, 2**31),
+    "copy": lambda: torch.ones(1).expand(2**31, 2**31).contiguous(),
+    "fused": lambda: torch.ones(1).expand(2**31, 1) + torch.ones(1).expand(2**31),
+    "reference": lambda: torch.atan2(torch.ones(1).expand(2**31, 1), torch.ones(1).expand(2**31)),
+    "product": lambda: torch.ones(1).expand(2**31, 1) @ torch.ones(1).expand(1, 2**31),
+}
+
+
+@pytest.mark.parametrize("make", IMPOSSIBLE.values(), ids=IMPOSSIBLE)
+def test_a_size_whose_bytes_overflow_is_refused(make):
+    with torch.device("cuda"), pytest.raises(RuntimeError, match=r"out of memory|too big|too large"):
+        make()
+
+
 def test_saving_on_the_cpu_frees_the_gpu():
     x = torch.full((2**16,), 0.5, device="cuda", requires_grad=True)
     start = torch.cuda.memory_allocated()
@@ -322,7 +340,9 @@ BAD_DATA = {
 
 
 @pytest.mark.parametrize("kind, text, use", BAD_DATA.values(), ids=BAD_DATA)
-@pytest.mark.parametrize("read", [torch.Tensor.tolist, torch.Tensor.cpu, lambda _: torch.cuda.synchronize()])
+@pytest.mark.parametrize(
+    "read", [torch.Tensor.tolist, torch.Tensor.cpu, torch.to_dlpack, lambda _: torch.cuda.synchronize()]
+)
 def test_bad_data_is_reported_at_the_next_wait_with_its_line(kind, text, use, read):
     x, bad = torch.ones(2, 2, device="cuda"), torch.tensor([0, 7], device="cuda")
     result = use(x, bad)
@@ -339,6 +359,22 @@ def test_a_bad_label_stops_the_step_before_any_gradient_changes():
         loss.backward()
     assert_names(error, line)
     assert w.grad is None
+
+
+@pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.AdamW])
+def test_no_step_or_indexed_write_follows_bad_data(optimizer):
+    table, log = nn.Embedding(2, 2).cuda(), torch.zeros(2, device="cuda")
+    before, stepper = table.weight.tolist(), optimizer(table.parameters(), lr=0.1)
+    good, bad = torch.tensor([1], device="cuda"), torch.tensor([0, -1], device="cuda")
+    table.weight.grad = torch.ones_like(table.weight)
+    table(bad)
+    stepper.step()
+    log[good] = 1
+    with pytest.raises(IndexError, match="index -1"):
+        torch.cuda.synchronize()
+    assert (table.weight.tolist(), log.tolist()) == (before, [0, 0])
+    stepper.step()
+    assert table.weight.tolist() != before
 
 
 def test_more_checks_than_slots_lose_none():

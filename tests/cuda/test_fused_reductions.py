@@ -136,12 +136,12 @@ def test_rows_may_come_from_the_table_itself():
 
 @pytest.mark.parametrize("bad", [3, -4, 2**63 - 1, -(2**63)])
 @pytest.mark.parametrize("name", ["take_rows", "put_rows", "add_rows"])
-def test_a_bad_index_is_skipped_and_reported_later(name, bad):
+def test_a_bad_index_writes_nothing_and_is_reported_later(name, bad):
     table, values = on_gpu(np.zeros((2, 3))), [] if name == "take_rows" else [on_gpu(np.ones(2))]
     run_fused(name, table, *values, 0, on_gpu(np.array([1, 0])), on_gpu(np.array([bad, 2])))
     with pytest.raises(IndexError, match=f"index {bad} is out of bounds for dimension 1 with size 3"):
         gpu(0).wait()
-    assert on_host(table).tolist() == [[0, 0, len(values)], [0, 0, 0]]
+    assert on_host(table).tolist() == [[0, 0, 0], [0, 0, 0]]
 
 
 @both_widths
@@ -169,3 +169,9 @@ def test_a_bad_pooling_index_is_reported_later(bad):
     with pytest.raises(IndexError, match="planes of size 4"):
         gpu(0).wait()
     assert on_host(dx).tolist() == [[[0, 1, 0, 0]]]
+
+
+@both_widths
+@pytest.mark.parametrize("axis", range(3))
+def test_recurrence(axis, dtype, rng):
+    check("recurrence", scattered(rng, normal(rng, dtype, 7, 1, 300)), normal(rng, dtype, 7, 1, 300), axis)

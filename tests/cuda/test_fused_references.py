@@ -37,6 +37,7 @@ def arguments(name, dtype):
         "concatenate": [1, x(2, 3), x(2, 1)],
         "sum amax amin": [x(2, 3, 4), (0, 2), True],
         "cumsum cumprod": [x(2, 3), 1, True],
+        "recurrence": [x(2, 3), x(2, 3), 1],
         "softmax log_softmax": [x(2, 3), 0],
         "softmax_backward log_softmax_backward": [x(2, 3), x(2, 3), 0],
         "matmul": [x(2, 3), x(4, 3), False, True],

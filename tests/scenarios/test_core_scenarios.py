@@ -78,7 +78,7 @@ def test_retained_graph_accumulates_and_minus_one_subtracts():
     loss.backward(retain_graph=True)
     loss.backward(retain_graph=True)
     assert w.grad.item() == 12
-    loss.backward(torch.FloatTensor([-1]))
+    loss.backward(torch.FloatTensor([-1]).to(w.device))
     assert w.grad.item() == 6
 
 

@@ -95,6 +95,7 @@ def test_saved_output_overwritten_through_data():
     check(x.grad, 1 - np.tanh(a) ** 2)
 
 
+@pytest.mark.host
 def test_numpy_staging_buffer_refilled_between_batches():
     """Aliasing: refilling a from_numpy buffer makes every batch look like the last."""
     batches = np.array([[1.0, 2.0], [-3.0, 0.5], [4.0, -1.0]])

@@ -83,7 +83,7 @@ cdef class Kernel:
 
     def on(self, gpu, *args):
         """Run on `gpu`, or on the host if that is None. For a kernel with no array among its arguments."""
-        return self.run(args) if gpu is None else guarded(gpu.run, (self, args))
+        return self.run(args) if gpu is None else guarded(gpu.make, (self, args))
 
     cpdef object run_widened(self, tuple args):
         """The result by way of float32, or NotImplemented if this call has no need of that."""

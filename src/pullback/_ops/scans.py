@@ -20,14 +20,6 @@ def delayed(x: Tensor, axis: int, first: float) -> Tensor:
     return cat([x.new_full(x.narrow(axis, 0, 1).shape, first), x.narrow(axis, 0, x.shape[axis] - 1)], axis)
 
 
-def _recur(xp: Any, terms: Any, factors: Any, axis: int) -> Any:
-    result = terms.copy()
-    rows, scales = xp.moveaxis(result, axis, 0), xp.moveaxis(factors, axis, 0)
-    for step in range(1, len(rows)):
-        rows[step] += scales[step] * rows[step - 1]
-    return result
-
-
 def recur_backwards(g: Tensor, factors: Tensor, axis: int) -> Tensor:
     """s[i] = g[i] + factors[i + 1] * s[i + 1]"""
     return recurrence(g.flip(axis), delayed(factors.flip(axis), axis, 1), axis).flip(axis)
@@ -44,7 +36,7 @@ def _recur_in_ops(terms: Tensor, factors: Tensor, axis: int) -> Tensor:
 recurrence: Primitive = primitive(
     "recurrence",
     "terms factors axis",
-    _recur,
+    kernels.recurrence,
     [recur_backwards, lambda g, factors, result, axis: recur_backwards(g, factors, axis) * delayed(result, axis, 0)],
     linear="terms",
     scales=True,

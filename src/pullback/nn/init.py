@@ -167,7 +167,7 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any =
         raise ValueError("Only tensors with 2 dimensions are supported")
     tensor.normal_(0, std, generator=generator)
     for column in tensor.t():
-        column[random.randperm(len(column), generator=generator)[: math.ceil(sparsity * len(column))]] = 0
+        column[random.randperm(len(column), generator=generator, device="cpu")[: math.ceil(sparsity * len(column))]] = 0
     return tensor
 
 

@@ -17,6 +17,7 @@ from ..reference.memory import is_dense
 from . import gpu, in_use
 from .faults import Faults
 from .fused import FUSED
+from .room import require_room, require_room_to_broadcast
 
 
 class Gpu:
@@ -32,6 +33,7 @@ class Gpu:
         self._left: list[int] = []  # the current device, before each `with` in progress
         with self:
             self._faults = Faults()
+        self.any_failed = self._faults.any_failed
 
     def __repr__(self) -> str:
         return f"<gpu {self.name}>"
@@ -57,6 +59,12 @@ class Gpu:
                 self._faults.raise_first()
             return result
 
+    def make(self, kernel: dispatch.Kernel, args: tuple[Any, ...]) -> Any:
+        """`run`, for a kernel that is given the shape of its result first, in place of an array."""
+        if isinstance(args[0], (int, tuple)):
+            require_room(args[0])
+        return self.run(kernel, args)
+
     def _compute(self, kernel: dispatch.Kernel, args: tuple[Any, ...], out: Array) -> Any:
         fused = FUSED.get(kernel.name) if kernel.is_tuned else None
         if fused is not None:
@@ -65,20 +73,22 @@ class Gpu:
                 return result
         result = kernel.run_widened(args)
         if result is NotImplemented:
+            require_room_to_broadcast(args)
             result = _owned(kernel.reference(cupy, *args), args)
         if out is not None:
             cupy.copyto(out, result, "unsafe")
         return result
 
     def fault_slot(self, explain: checks.Explain) -> Array:
-        """Two zeros, which a kernel that meets bad data sets to 1 and the offending value. See faults.py."""
+        """Two zeros, which a kernel that meets bad data sets to 1 and the offending value. It sets `any_failed` too."""
         with self:
             return self._faults.new_slot(explain)
 
     def require(self, ok: Array, explain: checks.Explain, value: Array = None) -> None:
         with self:
             slot = self._faults.new_slot(explain)
-            cupy.copyto(slot[0], ~ok)
+            cupy.logical_not(ok, out=slot[0])
+            cupy.bitwise_or(self.any_failed, slot[0], out=self.any_failed)
             if value is not None:
                 cupy.copyto(slot[1], value, "unsafe")
             if self.is_blocking:
@@ -118,7 +128,9 @@ class Gpu:
         return cupy.ndarray(shape, array.dtype, array.data + offset, strides)
 
     def view_owned_by(self, array: Array, owner: object) -> Array:
-        """A view that keeps `owner` alive, as do all views of it."""
+        """A view for another library, which keeps `owner` alive, as do all views of it."""
+        with self:
+            self._faults.raise_first()
         extent = sum((n - 1) * step for n, step in zip(array.shape, array.strides)) + array.itemsize
         block = cupy.cuda.UnownedMemory(array.data.ptr, extent if array.size else 0, owner, self.index)
         return cupy.ndarray(array.shape, array.dtype, cupy.cuda.MemoryPointer(block, 0), array.strides)

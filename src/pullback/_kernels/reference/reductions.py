@@ -39,6 +39,15 @@ def peaks(xp: Namespace, x: Array, axis: int) -> Array:
     return xp.max(x, axis=axis, keepdims=True)
 
 
+def recurrence(xp: Namespace, terms: Array, factors: Array, axis: int) -> Array:
+    """y[i] = terms[i] + factors[i] * y[i - 1]"""
+    result = terms.copy()
+    rows, scales = xp.moveaxis(result, axis, 0), xp.moveaxis(factors, axis, 0)
+    for step in range(1, len(rows)):
+        rows[step] += scales[step] * rows[step - 1]
+    return result
+
+
 def _shifted(xp: Namespace, x: Array, axis: int) -> Array:
     return x - peaks(xp, x, axis)
 

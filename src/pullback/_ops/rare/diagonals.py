@@ -86,14 +86,14 @@ def fill_diagonal_(input: Tensor, fill_value: Any, wrap: bool = False) -> Tensor
     return input
 
 
-_on_or_below = Kernel("triangle", lambda xp, rows, columns, offset: xp.tri(rows, columns, offset, bool))
+_on_or_below = Kernel("triangle", lambda xp, shape, offset: xp.tri(*shape, offset, bool))
 
 
 def _lower_mask(name: str, shape: Shape, offset: int, gpu: Any = None) -> Tensor:
     if len(shape) < 2:
         raise RuntimeError(f"{name}: input tensor must have at least 2 dimensions, but has shape {list(shape)}")
     rows, columns = shape[-2:]
-    return wrap(_on_or_below.on(gpu, rows, columns, max(-rows, min(operator.index(offset), columns))))
+    return wrap(_on_or_below.on(gpu, (rows, columns), max(-rows, min(operator.index(offset), columns))))
 
 
 @export(in_place=True)

@@ -34,7 +34,9 @@ class DistributedSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         order = range(len(self.dataset))
         if self.shuffle:
-            order = randperm(len(order), generator=Generator().manual_seed(self.seed + self.epoch)).tolist()
+            order = randperm(
+                len(order), generator=Generator().manual_seed(self.seed + self.epoch), device="cpu"
+            ).tolist()
         return itertools.islice(itertools.cycle(order), self.rank, self.total_size, self.num_replicas)
 
     def __len__(self) -> int:

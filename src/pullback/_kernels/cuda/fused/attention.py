@@ -8,6 +8,7 @@ from typing import Any
 import cupy
 
 from ...reference import Array
+from ..room import empty
 from .launch import WIDE_FLOATS, Program, expect, expect_like, fused, launch
 from .layouts import View, empty_in_order, plan_groups, plan_layout, planned, strides_of, view_of
 from .memory import contiguous
@@ -54,7 +55,7 @@ def _plan_rows(shape: tuple[int, ...], *views: View | None) -> tuple[Any, ...]:
 
 
 def _products(a: Array, b: Array) -> Array:
-    return multiply(cupy.empty((*a.shape[:3], b.shape[2]), a.dtype), a, b.swapaxes(2, 3))
+    return multiply(empty((*a.shape[:3], b.shape[2]), a.dtype), a, b.swapaxes(2, 3))
 
 
 def _weigh(kernel: Any, products: Array, bias: Array, step: int, scale: float, causal: bool, *args: Any) -> None:
@@ -69,7 +70,7 @@ def attention(
 ) -> tuple[Array, Array]:
     kernel = program.kernel("weigh_scores", q.dtype)
     bias = _checked_bias(q, k, v, bias)
-    results = empty_in_order((*q.shape[:3], v.shape[3]), q.dtype, HEADS_INSIDE), cupy.empty(q.shape[:3], q.dtype)
+    results = empty_in_order((*q.shape[:3], v.shape[3]), q.dtype, HEADS_INSIDE), empty(q.shape[:3], q.dtype)
 
     def attend(q: Array, k: Array, v: Array, bias: Array, out: Array, logsumexp: Array) -> None:
         weights = _products(q, k)

@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import cupy
-
 from ...reference import Array, Shape
+from ..room import empty
 from .launch import expect, expect_like, fused, launch
 from .memory import contiguous, copy_into
 from .pointwise import add_to
@@ -74,7 +73,7 @@ class _Convolution:
         else:
             shape, strides = (images, self.groups, rows, count), (self.channels * taps * count, taps * count, count)
         plan = plan_patches(images, self.channels, threads_per_plane or count, piece.positions.start, count, strides)
-        return cupy.empty(shape, self.dtype), *plan
+        return empty(shape, self.dtype), *plan
 
     def unfold(self, piece: _Piece, x: Array) -> Array:
         if self.images_are_patches:
@@ -88,13 +87,13 @@ class _Convolution:
 def conv(gpu: Any, x: Array, w: Array, stride: Shape, padding: Shape, dilation: Shape, groups: int) -> Array:
     expect_factors(x, w)
     plan = _Convolution(x.dtype, x.shape, w.shape, (stride, padding, dilation), groups)
-    y = cupy.empty(plan.output_shape, x.dtype)
+    y = empty(plan.output_shape, x.dtype)
     inputs, outputs, weights = plan.matrices(x), plan.matrices(y), contiguous(w).reshape(plan.weight_matrices)
     for piece in plan.pieces():
         target = piece.of(outputs)
         if plan.is_joined:
             target = target.transpose(1, 2, 0, 3)
-            joined = cupy.empty(target.shape, x.dtype)
+            joined = empty(target.shape, x.dtype)
             multiply(joined.reshape(*target.shape[:2], -1), weights, plan.unfold(piece, inputs))
             copy_into(target, joined)
         else:
@@ -109,7 +108,7 @@ def conv_input_grad(
     expect_factors(g, w)
     plan = _Convolution(g.dtype, tuple(input_shape), w.shape, (stride, padding, dilation), groups)
     expect_like(g.dtype, plan.output_shape, g)
-    dx = cupy.empty(input_shape, g.dtype)
+    dx = empty(input_shape, g.dtype)
     slopes, weights = plan.matrices(g), contiguous(w).reshape(plan.weight_matrices).swapaxes(1, 2)
     if plan.images_are_patches:
         multiply(plan.matrices(dx), weights, slopes)
@@ -135,7 +134,7 @@ def conv_weight_grad(
     dw: Array = None
     for piece in plan.pieces():
         factor = plan.factor(piece, slopes)
-        term = cupy.empty((*factor.shape[:-3], *plan.weight_matrices), x.dtype)
+        term = empty((*factor.shape[:-3], *plan.weight_matrices), x.dtype)
         multiply(term, factor, plan.unfold(piece, inputs).swapaxes(-1, -2))
         if not plan.is_joined:
             term = reduce(SUM, gpu, term, (0,), False)

@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import cupy
 import numpy as np
 
 from ...reference import Array, Shape
+from ..room import empty
 from .launch import WIDE_FLOATS, Program, fused, grid_for, launch
 
 program = Program("dropout.cu", WIDE_FLOATS)
 
 
 def _draw(kernel: Any, shape: Shape, dtype: Any, seed: int, *args: Any, per_thread: int = 1) -> Array:
-    result = cupy.empty(shape, dtype)
+    result = empty(shape, dtype)
     if result.size:
         launch(kernel, grid_for(result.size // per_thread), result.size, np.uint64(seed % 2**64), result, *args)
     return result

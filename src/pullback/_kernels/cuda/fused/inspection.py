@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import cupy
 import numpy as np
 
 from ...reference import Array
+from ..room import empty
 from .launch import FLOATS, WORDS, Program, expect, fused, launch
 from .layouts import BUSY_BLOCKS, dense_strides, plan_layout, plan_views, strides_of, view_of
 from .memory import bits_of, fill, word_for
@@ -33,7 +33,7 @@ def flag_nan(gpu: Any, flag: Array, x: Array) -> None:
 @fused
 def checksum(gpu: Any, x: Array) -> Array:
     kernel = program.kernel("checksum", word_for(x.dtype))
-    result = fill(cupy.empty((), np.uint64), 0)
+    result = fill(empty((), np.uint64), 0)
     if x.size:
         (blocks,), layout = plan_layout(x.shape, strides_of(view_of(x), x.shape), dense_strides(x.shape), reorder=True)
         launch(kernel, (min(blocks, BUSY_BLOCKS),), layout, x, result)

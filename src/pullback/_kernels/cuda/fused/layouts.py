@@ -11,10 +11,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import cupy
 import numpy as np
 
 from ...reference import Array, Shape
+from ..room import empty
 from .launch import BLOCK, MAX_DIMS, RUN, DeclinedError, ceil_div, expect, grid_for, record
 
 WARP = 32
@@ -77,9 +77,9 @@ def memory_order(view: View) -> Shape | None:
 
 def empty_in_order(shape: Shape, dtype: Any, order: Shape | None) -> Array:
     if order is None:
-        return cupy.empty(shape, dtype)
+        return empty(shape, dtype)
     places = [order.index(axis) for axis in range(len(shape))]
-    return cupy.empty(tuple([shape[axis] for axis in order]), dtype).transpose(places)
+    return empty(tuple([shape[axis] for axis in order]), dtype).transpose(places)
 
 
 def merged_axes(shape: Shape, *strides: Shape, reorder: bool = False) -> list[Axis]:

@@ -9,6 +9,7 @@ import cupy
 import numpy as np
 
 from ...reference import Array, Shape
+from ..room import empty
 from .launch import C_TYPES, WORD_OF_SIZE, DeclinedError, Program, expect, fused, launch
 from .layouts import empty_in_order, memory_order, plan_views, view_of
 
@@ -65,23 +66,23 @@ def copy_into(out: Array, x: Array) -> Array:
 
 def contiguous(x: Array) -> Array:
     """`x` itself if it is in C order, or None."""
-    return x if x is None or x.flags.c_contiguous else copy_into(cupy.empty(x.shape, x.dtype), x)
+    return x if x is None or x.flags.c_contiguous else copy_into(empty(x.shape, x.dtype), x)
 
 
 def apart_from(out: Array, x: Array) -> Array:
     """`x`, in memory that writing to `out` cannot change."""
-    return copy_into(cupy.empty(x.shape, x.dtype), x) if cupy.may_share_memory(out, x) else x
+    return copy_into(empty(x.shape, x.dtype), x) if cupy.may_share_memory(out, x) else x
 
 
 @fused
 def full(gpu: Any, shape: Shape, value: Any, dtype: Any) -> Array:
     expect(isinstance(value, (int, float, np.generic)))
-    return fill(cupy.empty(shape, dtype), value)
+    return fill(empty(shape, dtype), value)
 
 
 @fused
 def copy(gpu: Any, x: Array) -> Array:
-    return _transfer(cupy.empty(x.shape, x.dtype), x)
+    return _transfer(empty(x.shape, x.dtype), x)
 
 
 @fused
@@ -107,7 +108,7 @@ def concatenate(gpu: Any, axis: int, *arrays: Array) -> Array:
     for part in arrays:
         expect(part.ndim == first.ndim and part.dtype == first.dtype)
         expect(part.shape[:axis] == before and part.shape[axis + 1 :] == after)
-    result = cupy.empty((*before, sum(part.shape[axis] for part in arrays), *after), first.dtype)
+    result = empty((*before, sum(part.shape[axis] for part in arrays), *after), first.dtype)
     leading, start = (slice(None),) * axis, 0
     for part in arrays:
         _transfer(result[(*leading, slice(start, start + part.shape[axis]))], part)

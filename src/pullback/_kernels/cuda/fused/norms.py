@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-import cupy
 import numpy as np
 
 from ...reference import Array, Shape
+from ..room import empty
 from .launch import FLOATS, Program, expect, expect_like, launch, real_of, register
 from .layouts import Groups, plan_groups, planned
 from .memory import contiguous
@@ -28,7 +28,7 @@ def _plan(by_position: bool, shape: Shape) -> tuple[Groups, Shape, Shape]:
 
 
 def _room_for_shares(groups: Groups) -> Array | None:
-    return cupy.empty((groups.splits, groups.total, 2), np.float64) if groups.splits > 1 else None
+    return empty((groups.splits, groups.total, 2), np.float64) if groups.splits > 1 else None
 
 
 def _normalise(
@@ -42,14 +42,14 @@ def _normalise(
     shares = _room_for_shares(groups)
     if shares is not None:
         launch(program.kernel("measure_shares", dtype), groups.grid, groups.record, x, shares)
-    results = cupy.empty(x.shape, dtype), cupy.empty(statistic_shape, dtype), cupy.empty(statistic_shape, dtype)
+    results = empty(x.shape, dtype), empty(statistic_shape, dtype), empty(statistic_shape, dtype)
     launch(kernel, groups.grid, groups.record, by_position, float(eps), x, weight, bias, shares, *results)
     return results
 
 
 def _sum_columns(g: Array, x: Array, mean: Array, var: Array, eps: float, dweight: Array, dbias: Array) -> None:
     columns = plan_groups((mean.size, dweight.size), (0,), may_split=True)
-    shares = [cupy.empty((columns.splits, columns.total), real_of(x.dtype)) for _ in range(2)]
+    shares = [empty((columns.splits, columns.total), real_of(x.dtype)) for _ in range(2)]
     launch(program.kernel("sum_columns", x.dtype), columns.grid, columns.record, eps, g, x, mean, var, *shares)
     combine_partials(shares[0], dweight)
     combine_partials(shares[1], dbias)
@@ -69,7 +69,7 @@ def _normalise_backward(
     args = groups.record, by_position, float(eps), g, x, weight, mean, var, shares
     if shares is not None:
         launch(program.kernel("sum_shares", dtype), groups.grid, *args)
-    dx, dweight, dbias = (cupy.empty(shape, dtype) for shape in (x.shape, parameter_shape, parameter_shape))
+    dx, dweight, dbias = (empty(shape, dtype) for shape in (x.shape, parameter_shape, parameter_shape))
     launch(kernel, groups.grid, *args, dx, dweight, dbias)
     if by_position:
         _sum_columns(g, x, mean, var, float(eps), dweight, dbias)

@@ -64,7 +64,7 @@ DEVICE Real interpolate(Real a, Real b, Real weight) {
 #endif
 
 // Any of the threads that meet bad data may be the one whose value stays.
-DEVICE void report_fault(Index* slot, Index value) {
-    slot[0] = 1;
+DEVICE void report_fault(Index* slot, Index* any_failed, Index value) {
+    *any_failed = slot[0] = 1;
     slot[1] = value;
 }

@@ -1,7 +1,8 @@
 // One optimizer step on one parameter, in place.
 KERNEL adam(const Runs<5> runs, T* params, const T* grads, T* firsts, T* seconds, T* peaks, bool maximize,
             double shrink, double weight_decay, double take_first, double keep_second, double take_second,
-            double step_size, double correction, double eps) {
+            double step_size, double correction, double eps, const Index* any_failed) {
+    if (*any_failed) return;
     FOR_EACH_ITEM(item, runs.starts.count) {
         const Run<5> run(runs, item);
         Real param[RUN], grad[RUN], first[RUN], second[RUN];
@@ -32,7 +33,8 @@ KERNEL adam(const Runs<5> runs, T* params, const T* grads, T* firsts, T* seconds
 }
 
 KERNEL sgd(const Runs<3> runs, T* params, const T* grads, T* velocities, bool first_step, bool nesterov, bool maximize,
-           double lr, double momentum, double take, double weight_decay) {
+           double lr, double momentum, double take, double weight_decay, const Index* any_failed) {
+    if (*any_failed) return;
     FOR_EACH_ITEM(item, runs.starts.count) {
         const Run<3> run(runs, item);
         Real param[RUN], grad[RUN];

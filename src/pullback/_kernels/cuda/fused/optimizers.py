@@ -12,13 +12,13 @@ from .layouts import plan_views, view_of
 program = Program("optimizers.cu", FLOATS)
 
 
-def _step(name: str, arrays: tuple[Array, ...], flags: tuple[bool, ...], numbers: tuple[float, ...]) -> None:
+def _step(gpu: Any, name: str, arrays: tuple[Array, ...], flags: tuple[bool, ...], numbers: tuple[float, ...]) -> None:
     param = arrays[0]
     kernel = program.kernel(name, param.dtype)
     expect_like(param.dtype, param.shape, *arrays)
     grid, runs = plan_views(*[None if array is None else view_of(array) for array in arrays])
     if param.size:
-        launch(kernel, grid, runs, *arrays, *map(bool, flags), *map(float, numbers))
+        launch(kernel, grid, runs, *arrays, *map(bool, flags), *map(float, numbers), gpu.any_failed)
 
 
 @fused
@@ -42,7 +42,7 @@ def adam(
     expect(first_bias > 0 and second_bias > 0)
     decay = (1 - lr * weight_decay, 0) if decoupled else (1, weight_decay)
     numbers = *decay, 1 - beta1, beta2, 1 - beta2, lr / first_bias, 1 / math.sqrt(second_bias), eps
-    _step("adam", (param, grad, exp_avg, exp_avg_sq, max_exp_avg_sq), (maximize,), numbers)
+    _step(gpu, "adam", (param, grad, exp_avg, exp_avg_sq, max_exp_avg_sq), (maximize,), numbers)
 
 
 @fused
@@ -60,4 +60,4 @@ def sgd(
     maximize: bool,
 ) -> None:
     numbers = lr, momentum, 1 - dampening, weight_decay
-    _step("sgd", (param, grad, momentum_buffer), (first_step, nesterov, maximize), numbers)
+    _step(gpu, "sgd", (param, grad, momentum_buffer), (first_step, nesterov, maximize), numbers)

@@ -15,6 +15,7 @@ import cupy
 import numpy as np
 
 from ...reference import Array, Shape
+from ..room import empty
 from .launch import expect, expect_like, fused
 from .layouts import View, broadcast_shape, merged_axes, planned, strides_of, view_of
 from .memory import copy_into, fill
@@ -103,8 +104,8 @@ def _packed(x: Array, shape: Shape | None) -> Array:
     if shape is None:
         return x
     if abs(x.strides[-2]) < abs(x.strides[-1]):
-        return copy_into(cupy.empty((*shape[:-2], shape[-1], shape[-2]), x.dtype).swapaxes(-1, -2), x)
-    return copy_into(cupy.empty(shape, x.dtype), x)
+        return copy_into(empty((*shape[:-2], shape[-1], shape[-2]), x.dtype).swapaxes(-1, -2), x)
+    return copy_into(empty(shape, x.dtype), x)
 
 
 def multiply(out: Array, a: Array, b: Array) -> Array:
@@ -116,7 +117,7 @@ def multiply(out: Array, a: Array, b: Array) -> Array:
         a, b = _packed(a, plan.shapes[1]), _packed(b, plan.shapes[2])
         if plan.shapes[0] is None:
             return multiply(out, a, b)
-        return copy_into(out, multiply(cupy.empty(out.shape, out.dtype), a, b))
+        return copy_into(out, multiply(empty(out.shape, out.dtype), a, b))
 
     gemm, batched_gemm, one, zero = _routines(out.dtype)
     (_, c_lead), (a_form, a_lead), (b_form, b_lead) = plan.storages
@@ -147,7 +148,7 @@ def matmul(gpu: Any, a: Array, b: Array, transpose_a: bool, transpose_b: bool) -
     expect(a.ndim >= 2 and b.ndim >= 2)
     a = a.swapaxes(-1, -2) if transpose_a else a
     b = b.swapaxes(-1, -2) if transpose_b else b
-    return multiply(cupy.empty(_product_shape(a.shape, b.shape), a.dtype), a, b)
+    return multiply(empty(_product_shape(a.shape, b.shape), a.dtype), a, b)
 
 
 @fused
@@ -162,7 +163,7 @@ def linear(gpu: Any, x: Array, weight: Array, bias: Array | None) -> Array:
     expect_factors(x, weight)
     expect(x.ndim >= 1 and weight.ndim == 2 and x.shape[-1] == weight.shape[1])
     expect_like(x.dtype, weight.shape[:1], bias)
-    y = cupy.empty((*x.shape[:-1], weight.shape[0]), x.dtype)
+    y = empty((*x.shape[:-1], weight.shape[0]), x.dtype)
     if x.ndim == 1:
         multiply(y[None], x[None], weight.T)
     else:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import cupy
-
 from ...reference import Array, Shape
+from ..room import empty
 from .launch import FLOATS, Program, expect, expect_like, fused, grid_for, launch
 from .memory import contiguous
 
@@ -18,7 +17,7 @@ def _run(name: str, first_shape: Shape, gates: Array, c: Array, *gradients: Arra
     expect(c.ndim and c.size)
     expect_like(c.dtype, (*c.shape[:-1], 4 * c.shape[-1]), gates)
     expect_like(c.dtype, c.shape, *gradients)
-    results = cupy.empty(first_shape, c.dtype), cupy.empty(c.shape, c.dtype)
+    results = empty(first_shape, c.dtype), empty(c.shape, c.dtype)
     launch(kernel, grid_for(c.size), c.size, c.shape[-1], *map(contiguous, (gates, c, *gradients)), *results)
     return results
 

@@ -56,6 +56,20 @@ KERNEL scan(const Groups groups, bool multiplies, bool backwards, const T* __res
     }
 }
 
+// y[i] = terms[i] + factors[i] * y[i - 1], with a thread for each line. `inner` elements lie between its steps.
+KERNEL recurrence(Index lines, Index length, Index inner, const T* terms, const T* factors, T* y) {
+    FOR_EACH_ITEM(line, lines) {
+        Index at = line / inner * length * inner + line % inner;
+        Real running = Real(terms[at]);
+        y[at] = T(running);
+        for (Index step = 1; step < length; ++step) {
+            at += inner;
+            running = Real(terms[at]) + Real(factors[at]) * running;
+            y[at] = T(running);
+        }
+    }
+}
+
 KERNEL softmax(const Groups groups, bool logarithm, const T* __restrict__ x, T* __restrict__ y) {
     const Team team(groups);
     Real peak = -infinite(), total = 0;

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
-import cupy
-
 from ...reference import Array, Shape
-from .launch import FLOATS, Program, expect, expect_like, launch, real_of, register
+from ..room import empty
+from .launch import FLOATS, Program, expect, expect_like, fused, grid_for, launch, real_of, register
 from .layouts import Groups, View, plan_groups, planned, reduced_axes, strides_of, view_of
 from .memory import contiguous
 
@@ -39,8 +39,8 @@ def reduce(reducer: int, gpu: Any, x: Array, axes: Shape, keepdims: bool) -> Arr
     if groups is None:
         longest = max(axes, key=x.shape.__getitem__)
         return reduce(reducer, gpu, reduce(reducer, gpu, x, (longest,), True), axes, keepdims)
-    out = cupy.empty(shape, x.dtype)
-    partials = cupy.empty((groups.splits, groups.total), real_of(x.dtype)) if groups.splits > 1 else None
+    out = empty(shape, x.dtype)
+    partials = empty((groups.splits, groups.total), real_of(x.dtype)) if groups.splits > 1 else None
     launch(kernel, groups.grid, groups.record, reducer, x, out, partials)
     if partials is not None:
         combine_partials(partials, out, reducer)
@@ -53,13 +53,24 @@ def _along(name: str, axis: int, flags: tuple[bool, ...], *arrays: Array) -> Arr
     expect(-first.ndim <= axis < first.ndim)
     expect_like(first.dtype, first.shape, *arrays)
     groups = plan_groups(first.shape, (axis % first.ndim,))
-    result = cupy.empty(first.shape, first.dtype)
+    result = empty(first.shape, first.dtype)
     launch(kernel, groups.grid, groups.record, *flags, *map(contiguous, arrays), result)
     return result
 
 
 def _scan(multiplies: bool, gpu: Any, x: Array, axis: int, backwards: bool) -> Array:
     return _along("scan", axis, (multiplies, bool(backwards)), x)
+
+
+@fused
+def recurrence(gpu: Any, terms: Array, factors: Array, axis: int) -> Array:
+    kernel = program.kernel("recurrence", terms.dtype)
+    expect(terms.size and 0 <= axis < terms.ndim)
+    expect_like(terms.dtype, terms.shape, factors)
+    result, length = empty(terms.shape, terms.dtype), terms.shape[axis]
+    lines, inner = terms.size // length, math.prod(terms.shape[axis + 1 :])
+    launch(kernel, grid_for(lines), lines, length, inner, contiguous(terms), contiguous(factors), result)
+    return result
 
 
 def _softmax(logarithm: bool, gpu: Any, x: Array, axis: int) -> Array:

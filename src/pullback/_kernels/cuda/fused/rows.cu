@@ -4,13 +4,13 @@ constexpr Index NO_ROW = 0x7fffffffffffffffll;  // for a pick that is out of ran
 
 // Adds one axis's term to the offset of each pick's row.
 KERNEL locate_rows(const Layout<1> picks, const Index* index, Index size, Index stride, bool is_first, Index* rows,
-                   Index* fault) {
+                   Index* fault, Index* any_failed) {
     FOR_EACH_ITEM(pick, picks.count) {
         Index at[1];
         picks.locate(pick, at);
         const Index value = index[at[0]], so_far = is_first ? 0 : rows[pick];
         const bool is_outside = value < -size || value >= size;
-        if (is_outside) report_fault(fault, value);
+        if (is_outside) report_fault(fault, any_failed, value);
         rows[pick] = is_outside || so_far == NO_ROW ? NO_ROW : so_far + (value < 0 ? value + size : value) * stride;
     }
 }
@@ -39,7 +39,8 @@ KERNEL take_rows(const Layout<2> layout, const Index* rows, const T* table, T* r
 }
 
 KERNEL put_rows(const Layout<4> layout, const Index* rows, const Index* order, Index count, const T* values,
-                Index value_step, T* table) {
+                Index value_step, T* table, const Index* any_failed) {
+    if (*any_failed) return;
     const Sorted sorted = {rows, order, count};
     FOR_EACH_ITEM(item, layout.count) {
         Index at[4];
@@ -78,7 +79,9 @@ KERNEL add_chunks(const Layout<4> layout, const Index* rows, const Index* order,
 }
 
 KERNEL add_rows(const Layout<4> layout, const Index* rows, const Index* order, Index count, const T* values,
-                Index value_step, Index chunk, const Real* partials, Index partial_step, T* table) {
+                Index value_step, Index chunk, const Real* partials, Index partial_step, T* table,
+                const Index* any_failed) {
+    if (*any_failed) return;
     const Sorted sorted = {rows, order, count};
     FOR_EACH_ITEM(item, layout.count) {
         Index at[4];

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...reference import Array, Shape
 from ...reference.rows import out_of_bounds
+from ..room import empty
 from .launch import FLOATS, WORDS, Program, ceil_div, expect, fused, grid_for, launch, real_of
 from .layouts import Plan, View, broadcast_shape, dense_strides, plan_layout, planned, strides_of, view_of
 from .memory import apart_from, word_for
@@ -59,10 +60,10 @@ def _locate(gpu: Any, table: View, axis: int, given: tuple[Array, ...]) -> tuple
     expect(all(isinstance(index, cupy.ndarray) and index.dtype.kind in "iu" for index in given))
     indices = [index.astype(np.int64, copy=False) for index in given]
     chosen = _select(table, axis, *map(view_of, indices))
-    kernel, rows = program.kernel("locate_rows", ANY_WORD), cupy.empty(chosen.picks, np.int64)
+    kernel, rows = program.kernel("locate_rows", ANY_WORD), empty(chosen.picks, np.int64)
     for index, (dim, size, stride, (grid, layout)) in zip(indices, chosen.indexed):
         fault = gpu.fault_slot(functools.partial(out_of_bounds, dim, size))
-        launch(kernel, grid, layout, index, size, stride, bool(dim == axis), rows, fault)
+        launch(kernel, grid, layout, index, size, stride, bool(dim == axis), rows, fault, gpu.any_failed)
     return chosen, rows
 
 
@@ -87,7 +88,7 @@ def _spread_values(chosen: _Selection, out: Array, values: Array) -> tuple[Array
 def take_rows(gpu: Any, x: Array, axis: int, *indices: Array) -> Array:
     kernel = program.kernel("take_rows", word_for(x.dtype))
     chosen, rows = _locate(gpu, view_of(x), axis, indices)
-    result = cupy.empty((*chosen.before, *chosen.spread, *chosen.after), x.dtype)
+    result = empty((*chosen.before, *chosen.spread, *chosen.after), x.dtype)
     launch(kernel, *chosen.layout(chosen.picks), rows, x, result)
     return result
 
@@ -98,7 +99,17 @@ def put_rows(gpu: Any, out: Array, values: Array, axis: int, *indices: Array) ->
     chosen, rows = _locate(gpu, view_of(out), axis, indices)
     values, strides, step = _spread_values(chosen, out, values)
     order = _order(rows) if step else None  # repeats that write the same value need no order
-    launch(kernel, *chosen.layout(chosen.picks, strides, strides), rows, order, chosen.picks, values, step, out)
+    launch(
+        kernel,
+        *chosen.layout(chosen.picks, strides, strides),
+        rows,
+        order,
+        chosen.picks,
+        values,
+        step,
+        out,
+        gpu.any_failed,
+    )
 
 
 @fused
@@ -106,7 +117,7 @@ def last_writes(gpu: Any, sizes: Shape, *indices: Array) -> Array:
     sizes = tuple(sizes)
     expect(len(sizes) == len(indices))
     chosen, rows = _locate(gpu, (sizes, dense_strides(sizes), np.dtype(bool)), 0, indices)
-    wins = cupy.empty(chosen.spread, bool)
+    wins = empty(chosen.spread, bool)
     launch(program.kernel("last_writes", ANY_WORD), grid_for(chosen.picks), rows, _order(rows), chosen.picks, wins)
     return wins
 
@@ -119,9 +130,9 @@ def add_rows(gpu: Any, out: Array, values: Array, axis: int, *indices: Array) ->
     values, strides, step = _spread_values(chosen, out, values)
     chunk = max(MIN_CHUNK, math.isqrt(chosen.picks))
     chunks = ceil_div(chosen.picks, chunk)
-    partials = cupy.empty((*chosen.before, chunks, *chosen.after), real_of(out.dtype))
+    partials = empty((*chosen.before, chunks, *chosen.after), real_of(out.dtype))
     partial_strides, partial_step = chosen.without_picks(dense_strides(partials.shape))
     args = rows, _order(rows), chosen.picks, values, step, chunk, partials, partial_step
     if chunks > 1:
         launch(program.kernel("add_chunks", out.dtype), *chosen.layout(chunks, strides, partial_strides), *args)
-    launch(kernel, *chosen.layout(chosen.picks, strides, partial_strides), *args, out)
+    launch(kernel, *chosen.layout(chosen.picks, strides, partial_strides), *args, out, gpu.any_failed)

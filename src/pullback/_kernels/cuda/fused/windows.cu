@@ -135,11 +135,12 @@ struct Wins {
     int end, begin_from_end;
 };
 
-KERNEL bound_wins(Index planes, Index inputs, Index outputs, const Index* indices, Wins* wins, Index* fault) {
+KERNEL bound_wins(Index planes, Index inputs, Index outputs, const Index* indices, Wins* wins, Index* fault,
+                  Index* any_failed) {
     FOR_EACH_ITEM(item, planes * outputs) {
         const Index winner = indices[item], output = item % outputs;
         if (winner < -1 || winner >= inputs) {
-            report_fault(fault, winner);
+            report_fault(fault, any_failed, winner);
         } else if (winner >= 0) {
             Wins* own = wins + item / outputs * inputs + winner;
             atomicMax(&own->end, (int)(output + 1));

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-import cupy
 import numpy as np
 
 from ...reference import Array, Shape
 from ...reference.pooling import bad_pooling_index
+from ..room import empty
 from .launch import BLOCK, FLOATS, Program, ceil_div, expect, expect_like, fused, grid_for, launch, record
 from .layouts import BUSY_BLOCKS, planned
 from .memory import contiguous, fill
@@ -72,7 +72,7 @@ def max_pool(
 ) -> tuple[Array, Array]:
     pool = program.kernel("max_pool", x.dtype)
     windows, shape = _pooling_windows(x.shape, kernel, stride, padding, dilation, output_size)
-    y, indices = cupy.empty(shape, x.dtype), cupy.empty(shape, np.int64)
+    y, indices = empty(shape, x.dtype), empty(shape, np.int64)
     launch(pool, grid_for(y.size), windows.record, y.size, contiguous(x), y, indices)
     return y, indices
 
@@ -84,10 +84,10 @@ def max_pool_backward(gpu: Any, g: Array, indices: Array, input_shape: Shape) ->
     expect_like(np.dtype(np.int64), g.shape, indices)
     planes, inputs, outputs = math.prod(g.shape[:2]), math.prod(input_shape[2:]), math.prod(g.shape[2:])
     expect(inputs > 0 and outputs < LARGEST)
-    dx = cupy.empty(input_shape, g.dtype)
-    args = planes, int(inputs), outputs, contiguous(indices), fill(cupy.empty((dx.size, 2), np.int32), 0)
+    dx = empty(input_shape, g.dtype)
+    args = planes, int(inputs), outputs, contiguous(indices), fill(empty((dx.size, 2), np.int32), 0)
     fault = gpu.fault_slot(lambda _: bad_pooling_index(inputs))
-    launch(program.kernel("bound_wins", g.dtype), grid_for(g.size), *args, fault)
+    launch(program.kernel("bound_wins", g.dtype), grid_for(g.size), *args, fault, gpu.any_failed)
     launch(kernel, grid_for(dx.size), *args, contiguous(g), dx)
     return dx
 
@@ -96,7 +96,7 @@ def max_pool_backward(gpu: Any, g: Array, indices: Array, input_shape: Shape) ->
 def sum_pool(gpu: Any, x: Array, kernel: Shape, stride: Shape, padding: Shape, output_size: Shape) -> Array:
     pool = program.kernel("sum_pool", x.dtype)
     windows, shape = _pooling_windows(x.shape, kernel, stride, padding, (1,) * len(kernel), output_size)
-    y = cupy.empty(shape, x.dtype)
+    y = empty(shape, x.dtype)
     launch(pool, grid_for(y.size), windows.record, y.size, contiguous(x), y)
     return y
 
@@ -109,6 +109,6 @@ def sum_pool_backward(gpu: Any, g: Array, input_shape: Shape, kernel: Shape, str
     expect(g.shape == shape)
     outputs = windows.outputs
     grid, patches = plan_patches(g.size // outputs, 1, windows.inputs, 0, outputs, (outputs, 0, 0))
-    dx = cupy.empty(input_shape, g.dtype)
+    dx = empty(input_shape, g.dtype)
     launch(fold, grid, windows.record, patches, contiguous(g), dx)
     return dx
