@@ -388,6 +388,7 @@ def test_more_checks_than_slots_lose_none():
 
 
 def use_the_gpu(answers):
+    torch.cuda.manual_seed(1)  # as a worker_init_fn may
     try:
         answers.put(torch.ones(1, device="cuda").item())
     except RuntimeError as error:

@@ -154,6 +154,19 @@ def test_linalg_agrees_with_the_host(call, dtype, gpu):
     assert_agrees(call, gpu, dtype)
 
 
+@pytest.mark.parametrize("reduce, slope", [("amax", [0, 1, 1]), ("amin", [1, 0, 1])])
+def test_scattered_extremes_keep_every_digit_of_float64(reduce, slope, gpu):
+    x = torch.tensor([1 + 1e-12, 1 + 2e-12, 0.1], dtype=torch.float64, device=gpu, requires_grad=True)
+    found = x.new_zeros(2).scatter_reduce(0, torch.tensor([0, 0, 1], device=gpu), x, reduce, include_self=False)
+    found.sum().backward()
+    assert (found.tolist(), x.grad.tolist()) == ([x[slope.index(1)].item(), 0.1], slope)
+
+
+def test_no_index_adds_nothing_to_bfloat16(gpu):
+    x = torch.ones(2, dtype=torch.bfloat16, device=gpu)
+    assert x.index_add(0, torch.zeros(0, dtype=torch.int64, device=gpu), x[:0]).tolist() == [1, 1]
+
+
 def test_what_pytorch_takes_on_a_gpu_alone(gpu):
     given = operands(gpu)
     assert given["i"].histc(3, 0, 2).tolist() == [3, 3, 6]

@@ -28,8 +28,10 @@ def _take_modules():
 
 
 @pytest.fixture(scope="module")
-def cp():
-    """A private copy of the stand-in, whichever CuPy the rest of the run uses."""
+def cp(request):
+    """A private copy of the stand-in, without the state that other tests have left."""
+    if request.config.getoption("gpu") != "strict":
+        pytest.skip("the real CuPy is in use")
     others = _take_modules()
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(STAND_IN)

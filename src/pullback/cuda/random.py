@@ -14,9 +14,11 @@ manual_seed_all = seed_gpus
 
 
 def manual_seed(seed: int) -> None:
-    """Seed the current GPU, if there is one."""
-    if cuda.device_count():
+    """Seed the current GPU. Until one is in use that could be any, so all get the seed, and none is started."""
+    if cuda.in_use:
         default_for(named(None)).manual_seed(seed)
+    else:
+        seed_gpus(seed)
 
 
 def seed() -> None:

@@ -97,6 +97,8 @@ class ufunc:
             raise NotImplementedError(f"`{self.name}.at` is not supported yet")
         if checked(a).dtype.char not in self._scatters:
             raise TypeError(f"cupy.{self.__name__}.at does not support {a.dtype}")
+        if self.__name__ in ("maximum", "minimum") and a.dtype.char == "d":
+            raise TypeError(f"cupy.{self.__name__}.at rounds float64 to float32")
         scatter_at(self._compute, a, indices, b)
 
     def outer(self, A, B):

@@ -41,11 +41,11 @@ def _flat(xp: Namespace, indices: tuple[Array, ...]) -> tuple[Shape, tuple[Array
 
 
 def add_at(xp: Namespace, out: Array, key: tuple[slice | Array, ...], values: Array) -> None:
-    if xp is np or out.dtype.kind not in "biu" or out.itemsize >= 4:
+    if xp is np or out.itemsize >= 4:
         xp.add.at(out, key, values)
-    else:  # a GPU has no atomic sum of small integers
-        wide = out.astype(xp.int64)
-        xp.add.at(wide, key, values.astype(xp.int64))
+    else:  # CuPy has no atomic sum of small integers, or of bfloat16
+        wide = out.astype(xp.int64 if out.dtype.kind in "biu" else xp.float32)
+        xp.add.at(wide, key, values.astype(wide.dtype))
         out[...] = wide.astype(out.dtype)
 
 

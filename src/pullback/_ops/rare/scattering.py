@@ -114,31 +114,19 @@ def as_strided_scatter(
     return _replaced("as_strided_scatter", input, src, lambda x: x.as_strided(size, stride, storage_offset))
 
 
-def _group_products(xp: Any, x: Array, groups: Array, count: int) -> Array:
-    """A GPU has no atomic product. With the groups side by side, a running product ends each."""
-    order = xp.argsort(groups, kind="stable")
-    ranked, products = groups[order], x[order]
-    for span in doublings(len(x)):
-        products[span:] *= xp.where(ranked[span:] == ranked[:-span], products[:-span], 1)
-    return products[xp.searchsorted(ranked, xp.arange(count), "right") - 1]
-
-
-def _group_extremes(xp: Any, ufunc: str, x: Array, groups: Array, count: int) -> Array:
-    """A GPU's atomic extremes pass over NaN."""
-    result, has_nan = xp.empty(count, x.dtype), xp.zeros(count, "int32")
-    result[groups] = x
-    getattr(xp, ufunc).at(result, groups, x)
-    if x.dtype.kind != "f":
-        return result
-    xp.maximum.at(has_nan, groups, (x != x).astype("int32"))
-    return xp.where(has_nan, np.nan, result)
-
-
 def _groups_on_gpu(xp: Any, ufunc: str, x: Array, groups: Array, count: int) -> Array:
-    wide = x if x.itemsize >= 4 else x.astype("int32" if x.dtype.kind in "biu" else "float32")  # as atomics need
-    if ufunc == "multiply":
-        return _group_products(xp, wide, groups, count).astype(x.dtype, copy=False)
-    return _group_extremes(xp, ufunc, wide, groups, count).astype(x.dtype, copy=False)
+    """With the groups side by side, a running result ends each.
+
+    CuPy has no atomic product, and its atomic extremes pass over NaN and round float64 to float32.
+    """
+    order = xp.argsort(groups, kind="stable")
+    ranked, running = groups[order], x[order]
+    if x.itemsize == 2 and x.dtype.kind not in "iu":
+        running = running.astype("float32")
+    for span in doublings(len(x)):
+        combined = getattr(xp, ufunc)(running[span:], running[:-span])
+        running[span:] = xp.where(ranked[span:] == ranked[:-span], combined, running[span:])
+    return running[xp.searchsorted(ranked, xp.arange(count), "right") - 1].astype(x.dtype, copy=False)
 
 
 def _per_group(name: str, ufunc: str, rule: Callable[..., Tensor]) -> Primitive:
