@@ -494,7 +494,7 @@ cdef TensorBase fit(object given, Output output, ThreadState state):
         gradient = sum_to(gradient, output.shape)
     if gradient.dtype is not output.dtype:
         gradient = apply(linked.cast, (gradient, output.dtype))
-    return moved_to(gradient, output.gpu)
+    return gradient if output.gpu is None and gradient.placement is None else moved_to(gradient, output.gpu)
 
 
 cpdef TensorBase sum_to(TensorBase tensor, object shape):

@@ -29,7 +29,7 @@ cdef cnp.ndarray outline_of(object array):
     )
 
 
-cdef inline Placement placement_of(object array):
+cdef Placement placement_of(object array):
     """None for a host array."""
     if cnp.PyArray_Check(array):
         return None
@@ -42,8 +42,10 @@ cdef inline Placement placement_of(object array):
 
 
 cdef inline cnp.ndarray layout_of(TensorBase tensor):
-    """A NumPy array to ask about the layout of `tensor`."""
-    return <cnp.ndarray>array_of(tensor) if tensor.placement is None else tensor.placement.outline
+    """A NumPy array to ask about the layout of `tensor`. Hot paths do this themselves, to spare a call."""
+    if tensor.array is None:
+        raise RuntimeError("this tensor was never initialised")
+    return <cnp.ndarray>tensor.layout
 
 
 cdef inline object gpu_holding(TensorBase tensor):

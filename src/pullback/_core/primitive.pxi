@@ -274,7 +274,9 @@ cdef object compute(Primitive primitive, tuple args, bint reuse, bint reuse_tens
     output = new_tensor(raw)
     if primitive.elementwise:
         for value in args:
-            if is_tensor(value) and same_dims(layout_of(<TensorBase>value), layout_of(output)):
+            if not is_tensor(value) or (<TensorBase>value).array is None:
+                continue
+            if same_dims(<cnp.ndarray>(<TensorBase>value).layout, <cnp.ndarray>output.layout):
                 output.size = shape_of(<TensorBase>value)
                 break
     return output

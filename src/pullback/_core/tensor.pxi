@@ -3,6 +3,7 @@
 cdef class TensorBase:
     cdef object array  # NumPy's, or CuPy's
     cdef Placement placement  # None on the host
+    cdef PyObject* layout  # borrowed: the array, or its outline; not to be read if `array` is None
     cdef Storage storage
     cdef readonly object dtype
     cdef object size  # made on demand
@@ -372,16 +373,19 @@ cdef inline TensorBase allocate_tensor(PyTypeObject* cls):
 
 cdef inline int set_memory(TensorBase tensor, object array, Storage storage) except -1:
     tensor.placement = placement_of(array)
+    tensor.layout = <PyObject*>array if tensor.placement is None else <PyObject*>tensor.placement.outline
     tensor.array, tensor.storage = array, storage
     return 0
 
 
 cdef TensorBase tensor_on(object array, Storage storage):
     cdef TensorBase tensor = allocate_tensor(TENSOR_TYPE)
-    set_memory(tensor, array, storage)
-    cdef cnp.ndarray layout = layout_of(tensor)
-    cdef int number = cnp.PyArray_TYPE(layout)
-    if number <= cnp.NPY_FLOAT16 and cnp.PyArray_ISNOTSWAPPED(layout):
+    if cnp.PyArray_CheckExact(array):
+        tensor.array, tensor.layout, tensor.storage = array, <PyObject*>array, storage
+    else:
+        set_memory(tensor, array, storage)
+    cdef int number = cnp.PyArray_TYPE(<cnp.ndarray>tensor.layout)
+    if number <= cnp.NPY_FLOAT16 and cnp.PyArray_ISNOTSWAPPED(<cnp.ndarray>tensor.layout):
         tensor.dtype = DTYPE_BY_NUMBER[number]
         tensor.floating = cnp.PyTypeNum_ISFLOAT(number)
     if tensor.dtype is None:
@@ -404,7 +408,9 @@ def wrap(array, bint from_outside=False):
 
 
 cdef inline int share_memory(TensorBase tensor, TensorBase source) except -1:
-    tensor.array, tensor.storage, tensor.levels = array_of(source), source.storage, source.levels
+    array = array_of(source)
+    tensor.layout = source.layout  # first, since dropping the old array may run any code
+    tensor.array, tensor.storage, tensor.levels = array, source.storage, source.levels
     tensor.dtype, tensor.floating, tensor.size = source.dtype, source.floating, source.size
     tensor.placement, tensor.made_in_inference = source.placement, source.made_in_inference
     return 0
@@ -458,11 +464,10 @@ cdef inline bint has_shape(TensorBase tensor, object shape) except -1:
         return True
     if tensor.levels is not None or type(shape) is not Size:
         return shape_of(tensor) == shape
-    cdef cnp.ndarray layout = layout_of(tensor)
-    if cnp.PyArray_NDIM(layout) != len(<tuple>shape):
+    if tensor.array is None or cnp.PyArray_NDIM(<cnp.ndarray>tensor.layout) != len(<tuple>shape):
         return False
     for axis in range(len(<tuple>shape)):
-        if cnp.PyArray_DIM(layout, axis) != <Py_ssize_t>(<tuple>shape)[axis]:
+        if cnp.PyArray_DIM(<cnp.ndarray>tensor.layout, axis) != <Py_ssize_t>(<tuple>shape)[axis]:
             return False
     tensor.size = shape
     return True
