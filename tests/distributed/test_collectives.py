@@ -16,6 +16,7 @@ DISAGREEMENTS = {
     "ops": ["SUM", "MAX"],
     "roots": ["from rank 0", "from rank 1"],
     "calls": ["rank 0: all_reduce", "rank 1: barrier"],
+    "cleanup": ["rank 1: barrier while handling KeyError('the cause')"],
     "gathered shapes": ["rank 0 sends float32 [2] to rank 1, which expects float32 [3]", "dist.all_gather("],
     "message": ["has sent float32 [3]", "expects float32 [2]", "dist.recv(X, 1 - RANK)"],
     "backward of another call": ["the backward of nn.all_reduce"],

@@ -16,6 +16,7 @@ from pullback._runner import ranks
         ("raises", 1, "ValueError: a bad batch", "raise ValueError"),
         ("exits with 3", 3, "rank 1 exited with status 3", "raise SystemExit"),
         ("is killed", 9, "Killed (signal 9)", None),
+        ("is interrupted", 130, "rank 1 raised KeyboardInterrupt", "default_int_handler"),
         ("exits", 1, "Rank 1 has exited, but rank 0 still waits", ".backward()"),
         ("vanishes", 1, "Rank 1 has exited, but rank 0 still waits", ".backward()"),
         ("exits at once", 1, "Rank 1 has exited, but rank 0 still waits", "seconds=600"),

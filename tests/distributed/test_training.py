@@ -32,3 +32,14 @@ def test_ranks_reach_the_same_weights(launch, expected, tmp_path, ranks, how):
         for key in wanted:
             np.testing.assert_allclose(first[key], wanted[key], rtol=0, atol=1e-9, equal_nan=False, err_msg=name)
             assert all(np.array_equal(other[key], first[key]) for other in others), name
+
+
+def test_random_graphs_give_the_mean_gradient(launch):
+    job = launch(3, "random_graphs.py", 0, 40)
+    assert (job.returncode, job.stdout) == (0, "")
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_what_one_rank_does_alone(launch, ranks):
+    job = launch(ranks, "alone.py")
+    assert (job.returncode, job.stdout) == (0, "rank 0 has finished\n")

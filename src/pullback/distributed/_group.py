@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import pickle
+import sys
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn, Self
@@ -23,13 +24,15 @@ from pullback.distributed._stalls import Need
 
 DEFAULT_TIMEOUT = 1800.0
 JOINED = "join()"  # the call of a rank that has run out of inputs
-_SLOT = np.dtype([("length", "<i8"), ("start", np.uint8, 248)])  # most records fit, and then take one exchange
+_SLOT = np.dtype([("length", "<i8"), ("start", np.uint8, 280)])  # most records fit, and then take one exchange
 
 
 class Call(NamedTuple):
     """The ranks must have the same `name` and `terms`. Each learns the `note` of every other.
 
-    A call with an `offer` is withdrawn unless all make that same offer. The other calls then wait for the next.
+    A call with an `offer` is withdrawn unless all make that same offer. One with more `doubt` than others
+    is withdrawn unless it `answers` a topic of the surest. Both are also withdrawn once a rank has exited. The result
+    is then an empty list, and the other calls wait for the next.
     """
 
     name: str
@@ -37,6 +40,19 @@ class Call(NamedTuple):
     note: Any = None
     admits_joined: bool = False
     offer: int | None = None
+    doubt: int = 0
+    topics: tuple[Hashable, ...] = ()
+    answers: tuple[Hashable, ...] = ()
+
+
+def _withdrawn(calls: list[Call]) -> list[Call]:
+    if len({call.offer for call in calls}) > 1:
+        return [call for call in calls if call.offer is not None]
+    if not any(call.doubt for call in calls):
+        return []
+    least = min(call.doubt for call in calls)
+    topics = {topic for call in calls if call.doubt == least for topic in call.topics}
+    return [call for call in calls if call.doubt > least and topics.isdisjoint(call.answers)]
 
 
 def duplicate(communicator: Any) -> Steps[Any]:
@@ -113,6 +129,7 @@ class ProcessGroup:
         with progress.lock:
             need = Need(self.key, self.count(call.name, self.key), self.ranks)
             operation = Operation(call.name, self.queue, self.timeout, need)
+            operation.may_lapse = call.doubt > 0 or call.offer is not None
             return operation.start(steps(), deliver)
 
     def notes(self, name: str, note: Any, terms: str = "") -> list[Any]:
@@ -123,9 +140,9 @@ class ProcessGroup:
         while True:
             calls = [Call(*each) for each in (yield from self._share(tuple(call)))]
             present = [each for each in calls if each.name != JOINED]
-            if len({each.offer for each in present}) <= 1:
+            if not (withdrawn := _withdrawn(present)):
                 break
-            if call.offer is not None:
+            if any(each is calls[self._rank] for each in withdrawn):
                 progress.watchman.posted[self.key] -= 1
                 return []
         if len({each[:2] for each in present}) > 1 or (0 < len(present) < len(calls) and not present[0].admits_joined):
@@ -140,7 +157,10 @@ class ProcessGroup:
         return self.post(Call("an error"), lambda _: self._disagreement(problem, doings, site)).wait()
 
     def _disagreement(self, problem: str, doings: Sequence[str], site: Site) -> Steps[DistBackendError]:
-        places = yield from self._share(errors.place("", site).lstrip())
+        # A call in a `finally` is often what differs, and the job may end before that rank prints the cause.
+        handled = sys.exc_info()[1]
+        cause = "" if handled is None else f"while handling {handled!r}, "
+        places = yield from self._share(cause + errors.place("", site).lstrip())
         alike: dict[str, list[int]] = {}
         for rank, doing, place in zip(self.ranks, doings, places):
             alike.setdefault(f"{doing} {place}", []).append(rank)

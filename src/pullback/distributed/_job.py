@@ -7,6 +7,7 @@ import contextlib
 import functools
 import importlib
 import os
+import signal
 import sys
 import threading
 import time
@@ -68,7 +69,10 @@ def note_ending(ending: BaseException | None) -> None:
     global _has_failed
     if ending is None or _everyone is None or _everyone.size() == 1 or not _mpi.is_running() or _has_failed:
         return
-    status, what = 1, f"raised {type(ending).__name__}"
+    status, what = (
+        128 + signal.SIGINT if isinstance(ending, KeyboardInterrupt) else 1,
+        f"raised {type(ending).__name__}",
+    )
     if isinstance(ending, SystemExit):
         if ending.code in (None, 0):
             return

@@ -36,6 +36,7 @@ class Operation:
         self.name, self.queue, self.timeout, self.need = name, queue, timeout, need
         self.site = user_site()
         self.done = False
+        self.may_lapse = False  # if it needs a rank that has exited, it ends with an empty list
         self.result: Any = None
         self.error: BaseException | None = None
         self._requests: list[Any] = []
@@ -53,6 +54,11 @@ class Operation:
         if self._previous is not None and not self._previous.done:
             return False
         self._previous, moved = None, False
+        if self.may_lapse and progress.watchman.first_lost(self.need) is not None:
+            if self._requests:
+                progress.abandoned.append(self)
+            self.result, self.done = [], True
+            return True
         try:
             while _mpi.library().Request.Testall(self._requests):
                 moved = True
@@ -99,6 +105,7 @@ class _Progress:
         self.lock = threading.RLock()
         self.pending: list[Operation] = []
         self.unheard: dict[Operation, None] = {}  # those that failed, until someone waits for them
+        self.abandoned: list[Operation] = []  # MPI cannot cancel a collective, so its buffers must stay
         self._has_work = threading.Event()
         self._thread: threading.Thread | None = None
         self._last_look = self._last_listen = 0.0

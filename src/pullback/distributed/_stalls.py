@@ -82,6 +82,11 @@ class Watchman:
         posted = {rank: report.posted for rank, report in self.reports.items()} | {self.rank: self.posted}
         return [rank for rank in need.ranks if rank in posted and posted[rank].get(need.key, 0) < need.number]
 
+    def first_lost(self, need: Need | None) -> int | None:
+        """A rank that has exited without posting what is needed."""
+        exited = [rank for rank, report in self.reports.items() if report.has_exited]
+        return next((rank for rank in self._awaited(need) if rank in exited), None) if exited else None
+
     def _circle(self, need: Need) -> list[int] | None:
         paths = [[rank] for rank in self._awaited(need)]
         seen = set()
@@ -96,9 +101,8 @@ class Watchman:
     def why_hopeless(self, need: Need, doing: str) -> str | None:
         if need.key is None and self.have_exited(need.ranks):
             return f"Every other rank has exited, but rank {self.rank} still waits for one.{doing}"
-        for rank in self._awaited(need):
-            if self.have_exited([rank]):
-                return f"Rank {rank} has exited, but rank {self.rank} still waits for it.{doing}"
+        if (rank := self.first_lost(need)) is not None:
+            return f"Rank {rank} has exited, but rank {self.rank} still waits for it.{doing}"
         if self._has_one_thread() and (circle := self._circle(need)) is not None:
             return "Ranks are waiting for each other." + doing + "".join(self.reports[rank].doing for rank in circle)
         return None

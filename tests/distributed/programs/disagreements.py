@@ -50,6 +50,13 @@ with case("roots"):
     dist.broadcast(X, RANK)
 with case("calls"):
     dist.barrier() if RANK else dist.all_reduce(X)
+with case("cleanup"):
+    try:
+        if RANK:
+            raise KeyError("the cause")
+        dist.all_reduce(X.clone())
+    except KeyError:
+        dist.barrier()
 with case("gathered shapes"):
     dist.all_gather([torch.ones(2 + RANK)] * 2, torch.ones(2 + RANK))
 with case("message"):

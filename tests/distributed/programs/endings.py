@@ -34,6 +34,8 @@ try:
     elif HOW == "is killed":
         print("last words")
         os.kill(os.getpid(), signal.SIGKILL)
+    elif HOW == "is interrupted":
+        signal.default_int_handler(signal.SIGINT, None)
     elif HOW == "vanishes":
         os._exit(0)
     elif HOW == "is late":

@@ -64,6 +64,9 @@ class Replica:
         self.number = next(group.numbers)
         self.is_syncing = True  # outside no_sync
         self.awaits_backward = False  # the last forward was outside no_sync, and no round has followed
+        self.was_training = True  # the module's mode in that forward
+        self.was_passed_by = False  # the last round reached it on other ranks only, and no forward has followed
+        self.was_uneven = False  # in the last `join`, and the weights have not been compared since
         self.divides_by_all = True  # see `join`
         self.unsent = self.where(lambda each: each._grad is not None)  # those with a `.grad` of this rank's own
         self._versions: int | None = None  # when the weights were last known to be equal
@@ -78,6 +81,10 @@ class Replica:
 
     def where(self, condition: Any) -> int:
         return sum(1 << index for index, each in enumerate(self.parameters) if condition(each))
+
+    def may_be_reached_elsewhere(self) -> bool:
+        """By the other ranks' next pass. Until the weights change, they may go through a retained graph again."""
+        return self.awaits_backward or (self.was_passed_by and self.is_syncing and self.count_writes() == 0)
 
     def holds(self, parameters: Sequence[Tensor]) -> bool:
         return len(parameters) == len(self.parameters) and all(

@@ -5,6 +5,9 @@ guess: another rank may use other parameters, and a nested pass may add more. So
 what they used, what they sent, and what of that is outdated. Each then sends what is missing, and all know which
 parameters nobody used. A right guess costs one short meeting; a wrong one costs a bucket sent twice.
 
+A rank whose pass reaches no parameter may have taken an empty branch, or may be differentiating something else. After
+a forward of the model it comes to the meeting, and leaves again unless the others' pass follows a like forward.
+
 This is the listener of Note [Listening] in the engine.
 """
 
@@ -13,12 +16,13 @@ from __future__ import annotations
 import functools
 import operator
 import threading
+import warnings
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pullback._core import Node, Tensor, thread_state
+from pullback._core import Node, Tensor, thread_state, user_site
 from pullback._core.memory import Array
 from pullback._core.native import AccumulateGrad, set_listener
 from pullback._ops.export import constant
@@ -28,6 +32,12 @@ from pullback.distributed._transfers import Parts, ReduceOp
 from pullback.nn.parallel._replica import Replica, spread_buffers
 
 ROUND = "backward() through DistributedDataParallel"
+_DOUBT_AFTER = {True: 1, False: 2, None: 3}  # a forward for training, one for evaluation, or none
+_UNEVEN_OPTIMIZERS = (
+    "The ranks' weights have come apart since join(). Those that ran out of inputs early took fewer steps, so their "
+    "momentum or learning rate differs. After join(), load on every rank the optimizer's and the scheduler's "
+    "state_dict() from the rank that trained longest."
+)
 Fresh = dict[int, Tensor]  # this pass's gradients, by the index of their parameter
 
 
@@ -101,6 +111,11 @@ class _Watched:
 watched = _Watched()
 
 
+def is_called_by_all(group: ProcessGroup) -> bool:
+    """Whether every rank is at the forward of a copy that has no replica yet, and so no number."""
+    return bool(group.post(Call("the forward of a copy of DistributedDataParallel", offer=-1)).wait())
+
+
 class Round:
     """An outermost pass. One of `grad` only collects what nested passes add, for a later round to average."""
 
@@ -157,7 +172,7 @@ class Round:
     def _awaited(self) -> set[Replica]:
         """Those whose parameters the other ranks may have reached in this pass, even if this one has not."""
         if self.targets is None:
-            return {replica for replica in watched.replicas() if replica.awaits_backward}
+            return {replica for replica in watched.replicas() if replica.may_be_reached_elsewhere()}
         named = [watched.find(node.variable) for node, _ in self.targets if isinstance(node, AccumulateGrad)]
         return {found[0] for found in named if found is not None and self.reach(found[0])}
 
@@ -180,9 +195,11 @@ class Round:
     def _settle(self, group: ProcessGroup, active: set[Replica]) -> dict[Node, Tensor | None]:
         replicas, has_graph = watched.replicas(group), thread_state().grad_enabled
         note = {replica.number: tuple(self._report(replica, replica in active)) for replica in replicas}
+        call = Call(ROUND, "create_graph=True" * has_graph, note, admits_joined=True)
+        call = self._with_topics(call, [replica for replica in replicas if replica in active])
         for replica in replicas:
-            replica.awaits_backward = False
-        calls = group.post(Call(ROUND, "create_graph=True" * has_graph, note, admits_joined=True)).wait()
+            replica.awaits_backward = replica.was_passed_by = False
+        calls = group.post(call).wait()
         present = sum(call.name == ROUND for call in calls)
         totals: dict[Node, Tensor | None] = {}
         for replica, merged, averages in _exchange(group, calls, self.fresh):
@@ -194,8 +211,18 @@ class Round:
             for index, total in tensors.items():
                 totals[_accumulator(replica.parameters[index])] = total
             replica.unsent &= ~merged.used
+            replica.was_passed_by = not self.syncs.get(replica)
             replica.mark_equal()
         return totals
+
+    def _with_topics(self, call: Call, replicas: list[Replica]) -> Call:
+        """A topic is a replica's number and the mode of the forward that this pass follows, or None after a round."""
+        modes = {each.number: each.was_training if each.awaits_backward else None for each in replicas}
+        call = call._replace(topics=tuple(modes.items()))
+        if any(self.syncs.get(each) or each.unsent for each in replicas):
+            return call
+        doubt = min(_DOUBT_AFTER[mode] for mode in modes.values())
+        return call._replace(doubt=doubt, answers=(*call.topics, *((number, None) for number in modes)))
 
 
 def _accumulator(parameter: Tensor) -> Node:
@@ -233,9 +260,10 @@ class _Nested:
 def _exchange(
     group: ProcessGroup, calls: list[Call], fresh: defaultdict[Replica, Fresh] | None
 ) -> Iterator[tuple[Replica, Report, list[tuple[int, Array]]]]:
-    """After the meeting: for each replica that a rank was active in, the union of the reports, and the averages."""
+    """After the meeting: for each replica that a rank has gradients for, the union of the reports, and the averages."""
     notes = [call.note if call.name == ROUND else None for call in calls]
-    numbers = sorted({number for note in notes if note for number, report in note.items() if Report(*report).is_active})
+    reports = [(number, Report(*report)) for note in notes if note for number, report in note.items()]
+    numbers = sorted({number for number, report in reports if report.is_active and report.used})
     by_number = {replica.number: replica for replica in watched.replicas(group)}
     merged = {number: _merge(group, by_number.get(number), number, notes) for number in numbers}
     for number, report in merged.items():
@@ -275,15 +303,25 @@ def _merge(group: ProcessGroup, replica: Replica | None, number: int, notes: lis
             lambda note: f"requires_grad={bool(Report(*note[number]).trainable >> index & 1)}",
         )
     if any(report.writes is None or report.writes != reports[0].writes for report in reports):
-        _require_equal_weights(replica, [note is not None for note in notes])
+        _require_equal_weights(replica, notes)
+    elif replica.was_uneven and reports[0].writes:
+        replica.was_uneven = False
+        if any(_first_differences(replica, notes)):
+            site = user_site()
+            warnings.warn_explicit(_UNEVEN_OPTIMIZERS, UserWarning, site.file, site.line)
     return Report._make([*(_union(column) for column in list(zip(*reports))[:-1]), None])
 
 
-def _require_equal_weights(replica: Replica, is_present: list[bool]) -> None:
+def _first_differences(replica: Replica, notes: list[Any]) -> list[str | None]:
+    """For each rank, a parameter in which it differs from the first that has not joined."""
+    is_present = [note is not None for note in notes]
     found = replica.group.notes("the comparison of weights", replica.fingerprints())
     first = found[is_present.index(True)]
-    names = [replica.first_difference(first, each) if present else None for each, present in zip(found, is_present)]
-    if any(names):
+    return [replica.first_difference(first, each) if present else None for each, present in zip(found, is_present)]
+
+
+def _require_equal_weights(replica: Replica, notes: list[Any]) -> None:
+    if any(names := _first_differences(replica, notes)):
         raise replica.group.disagreement(
             "The ranks' weights have come apart. Some have taken an optimizer step, loaded a state_dict or replaced a "
             "parameter, and others have not. Do that alike on every rank, or before DistributedDataParallel wraps the "
@@ -334,9 +372,9 @@ def follow(group: ProcessGroup, with_buffers: bool) -> None:
         calls = group.post(Call(JOINED, note=dict(missed)), functools.partial(spread_buffers, group)).wait()
         if all(call.name == JOINED for call in calls):
             break
-        if any(call.name == ROUND for call in calls):
-            missed.update(replica.number for replica, _, _ in _exchange(group, calls, None))
+        missed.update(replica.number for replica, _, _ in _exchange(group, calls, None))
     for replica in watched.replicas(group):
         behind = [call.note.get(replica.number, 0) for call in calls]
         if any(behind):
             replica.copy_from(max(range(group.size()), key=lambda rank: (-behind[rank], rank)), with_buffers)
+            replica.was_uneven = True

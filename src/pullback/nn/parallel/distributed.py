@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import traceback
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,11 @@ _DEFAULT_CAPS_MB = (1, 25)  # a small first bucket gets the transfer going early
 def _rounds() -> Any:
     """Loaded on use, since every program that imports `nn` imports this module."""
     return importlib.import_module("pullback.nn.parallel._rounds")
+
+
+def _is_in_functional_call() -> bool:
+    code = pullback.func.functional_call.__code__
+    return any(frame.f_code is code for frame, _ in traceback.walk_stack(None))
 
 
 class DistributedDataParallel(Module):
@@ -123,6 +129,17 @@ class DistributedDataParallel(Module):
         _rounds().watched.add(replica)
         return replica
 
+    def _may_attach(self, tensors: Sequence[Tensor]) -> bool:
+        """For a copy, a converted model or one with new layers. The tensors of `functional_call` are passing guests."""
+        if not all(isinstance(each, Parameter) for each in tensors):
+            return False
+        if self._replica is not None:
+            return not _is_in_functional_call()
+        if self.training:
+            return True
+        # One rank alone may be evaluating with a copy, such as an average of the weights.
+        return pullback.distributed.is_initialized() and _rounds().is_called_by_all(self.process_group)
+
     def _prepare(self) -> None:
         parameters, buffers = self._members()
         tensors = [each for _, each in parameters]
@@ -130,10 +147,7 @@ class DistributedDataParallel(Module):
         trains = is_recording and any(each.requires_grad for each in tensors)
         if self._replica is not None and self._replica.group.is_destroyed:
             self._replica = None
-        # A copy, a converted model or one with new layers. Plain tensors are `functional_call`'s passing guests.
-        is_new = self._replica is None or not self._replica.holds(tensors)
-        has_group = self.training or pullback.distributed.is_initialized()
-        if trains and is_new and has_group and all(isinstance(each, Parameter) for each in tensors):
+        if trains and (self._replica is None or not self._replica.holds(tensors)) and self._may_attach(tensors):
             self._attach(parameters, buffers if self.broadcast_buffers else [])
         if (replica := self._replica) is None:
             return
@@ -142,7 +156,8 @@ class DistributedDataParallel(Module):
             replica.sync_buffers()
         self.require_forward_param_sync = is_recording and self._is_syncing
         if trains:
-            replica.awaits_backward = self._is_syncing
+            replica.awaits_backward, replica.was_passed_by = self._is_syncing, False
+            replica.was_training = self.module.training
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         if not thread_state().backward_depth:  # a checkpoint repeats the call, perhaps on this rank alone
