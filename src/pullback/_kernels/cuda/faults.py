@@ -3,10 +3,14 @@
 A kernel that checks its data is given a slot on the GPU. It marks the slot and carries on within its own memory.
 The slots are read whenever the host waits anyway, so no result leaves the GPU ahead of an error before it.
 Until then `any_failed` is up, and indexed writes and optimizer steps do nothing, as if the program had stopped.
+That spoils the work of other threads too, so each thread that had a check among those gets the error.
 """
 
 from __future__ import annotations
 
+import functools
+import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -23,22 +27,33 @@ class Faults:
     def __init__(self) -> None:
         self.slots = cupy.zeros((SLOTS, 2), cupy.int64)  # whether it failed, and the offending value
         self.any_failed = cupy.zeros((), cupy.int64)
-        self.unread: list[tuple[checks.Explain, Callable[[], str]]] = []
+        self.unread: list[tuple[checks.Explain, Callable[[], str], threading.Thread]] = []
+        self.untold: weakref.WeakKeyDictionary[threading.Thread, Callable[[], Exception]] = weakref.WeakKeyDictionary()
 
     def new_slot(self, explain: checks.Explain) -> Any:
         if len(self.unread) == SLOTS:
             self.raise_first()
-        self.unread.append((explain, checks.note_place()))
+        self.unread.append((explain, checks.note_place(), threading.current_thread()))
         return self.slots[len(self.unread) - 1]
 
     def raise_first(self) -> None:
-        if not self.unread:
-            return
+        if self.unread:
+            self._read()
+        if self.untold and (make_error := self.untold.pop(threading.current_thread(), None)):
+            raise make_error()
+
+    def _read(self) -> None:
         found = self.slots[: len(self.unread)].get()
         unread, self.unread = self.unread, []
         for failed in found[:, 0].nonzero()[0][:1]:
             self.slots.fill(0)
             self.any_failed.fill(0)
-            explain, place = unread[failed]
-            error = explain(int(found[failed, 1]))
-            raise type(error)(f"{error}{place()}\nThe GPU runs behind the program, so this error comes late.")
+            explain, place, _ = unread[failed]
+            make_error = functools.partial(_late_error, explain, int(found[failed, 1]), place)
+            for thread in {threading.current_thread(), *[thread for _, _, thread in unread[failed:]]}:
+                self.untold.setdefault(thread, make_error)
+
+
+def _late_error(explain: checks.Explain, value: int, place: Callable[[], str]) -> Exception:
+    error = explain(value)
+    return type(error)(f"{error}{place()}\nThe GPU runs behind the program, so this error comes late.")
