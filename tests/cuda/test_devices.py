@@ -4,6 +4,7 @@ import copy
 import io
 import multiprocessing
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -202,7 +203,8 @@ def test_the_current_device_is_what_plain_cuda_means(two_gpus):
     with torch.cuda.device(1):
         x = torch.arange(6.0).view(2, 3).t().cuda()
         assert torch.cuda.current_device() == 1
-    assert (torch.cuda.current_device(), x.device, (x + 1).device, x.cuda().device) == (0, *[torch.device(1)] * 3)
+    assert (torch.cuda.current_device(), x.device, (x + 1).device) == (0, *[torch.device(1)] * 2)
+    assert x.cuda().device == x.to("cuda").device == GPU
     assert (x.to(0).device, x.to(0).tolist(), x[::2].to(0).tolist()) == (GPU, x.tolist(), x[::2].tolist())
 
 
@@ -375,6 +377,17 @@ def test_no_step_or_indexed_write_follows_bad_data(optimizer):
     assert (table.weight.tolist(), log.tolist()) == (before, [0, 0])
     stepper.step()
     assert table.weight.tolist() != before
+
+
+def test_a_thread_hears_of_its_bad_data_though_another_waited_first():
+    x = torch.ones(1, device="cuda")
+    with ThreadPoolExecutor(1) as worker:
+        spoiled = worker.submit(lambda: x[torch.tensor([5], device="cuda")]).result()
+        with pytest.raises(IndexError, match="5"):
+            x.item()
+        with pytest.raises(IndexError, match="5"):
+            worker.submit(spoiled.item).result()
+        assert worker.submit(x.item).result() == x.item() == 1
 
 
 def test_more_checks_than_slots_lose_none():

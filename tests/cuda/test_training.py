@@ -6,6 +6,7 @@ import pytest
 
 import pullback as torch
 from pullback import nn
+from pullback._core import native
 from pullback.nn import functional as F
 from pullback.utils.checkpoint import checkpoint
 
@@ -128,3 +129,68 @@ def test_a_pass_that_stands_its_trial_frees_the_graph():
     loss = x.exp().sin()[:1].sum()
     loss.backward()
     assert torch.cuda.memory_allocated() - start < 1.1 * x.nbytes
+
+
+def test_a_long_trial_frees_as_it_goes(monkeypatch):
+    def peak_and_gradient():
+        weights = [torch.ones(2**12, device="cuda", requires_grad=True) for _ in range(16)]
+        x = weights[0] - 2 * (torch.arange(2**12, device="cuda") == 1)
+        x = x.sqrt()  # a NaN that the last of the trials meets
+        for w in weights[1:]:
+            x = (x * w).sin()
+        loss = x[0]
+        torch.cuda.reset_peak_memory_stats()
+        start = torch.cuda.memory_allocated()
+        loss.backward()
+        return (torch.cuda.max_memory_allocated() - start) / x.nbytes, torch.stack([w.grad for w in weights])
+
+    whole, expected = peak_and_gradient()
+    monkeypatch.setattr(native, "TRIAL_BYTES", 2**15)
+    in_parts, gradient = peak_and_gradient()
+    assert in_parts < 8 < 16 < whole
+    assert torch.equal(gradient, expected)
+
+
+def test_a_checkpointed_call_waits_once(traffic):
+    net = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.BatchNorm1d(3), nn.Dropout()).cuda()
+    x = torch.randn(4, 3, device="cuda")
+    with traffic() as log:
+        checkpoint(net, x).sum().backward()
+    assert len(log) == 1, log
+    assert net[2].num_batches_tracked.item() == 1
+
+
+def test_a_checkpointed_call_that_changes_is_refused():
+    x, scales = torch.ones(3, device="cuda", requires_grad=True), iter([1, 2])
+    with pytest.raises(RuntimeError, match=r"shape \[2\] came out different"):
+        checkpoint(lambda x: (x.sin()[:2] * next(scales)).sin(), x).sum().backward()
+
+
+def test_a_checkpointed_call_is_repeated_with_its_devices(two_gpus):
+    x = torch.zeros(2, device="cuda:0", requires_grad=True)
+    with torch.cuda.device(1), torch.device("cuda"):
+        y = checkpoint(lambda x: (x.cuda() * torch.full((2,), 3.0)).sin().to(0).exp(), x)
+    y.sum().backward()
+    assert (x.grad.tolist(), torch.cuda.current_device(), torch.ones(1).is_cpu) == ([3, 3], 0, True)
+
+
+def test_the_gpu_of_a_node_is_current_in_its_backward(two_gpus):
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2
+
+        @staticmethod
+        def backward(ctx, g):
+            return g * torch.full((1,), 2.0).cuda()
+
+    w, x, seen = torch.ones(1, requires_grad=True), torch.ones(1, device="cuda:1", requires_grad=True), []
+    for each in (w, x):
+        each.register_hook(lambda g: seen.append((g.get_device(), torch.cuda.current_device())))
+    Double.apply(x * w.to(1)).backward()
+    assert (x.grad.item(), sorted(seen), torch.cuda.current_device()) == (2, [(-1, 0), (1, 1)], 0)
+
+    x.register_hook(lambda g: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        (x * 2).backward()
+    assert torch.cuda.current_device() == 0

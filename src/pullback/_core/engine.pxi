@@ -94,6 +94,7 @@ cdef class Pass:
     cdef Site site
     cdef Trial trial  # the one in progress; see Note [Trials]
     cdef bint has_failed_trial
+    cdef object gpu, callers_gpu  # the GPU that the pass has made current, and the index of the one before
     cdef object listener
     cdef list arrived  # (accumulator, leaf, [gradient]) for each `.grad` that is to change
 
@@ -152,14 +153,24 @@ cdef class Pass:
             return end_trial(self)
         cdef Node node = <Node><PyObject*>self.queue.top().second
         if self.trial is not None:
-            if self.shows_user(node):
+            if self.shows_user(node) or not self.trial.room:
                 return end_trial(self)
         elif node.gpu is not None and self.state.nan_flags is None and not self.has_failed_trial:
             if not self.shows_user(node) and carries_reach(<Sum>self.pending[node]):
                 begin_trial(self)
         self.queue.pop()
         self.state.node = node
+        self.work_on(node.gpu)
         return self.visit(node)
+
+    cdef inline int work_on(self, object gpu) except -1:
+        """As in PyTorch, a node's GPU is the current one for its hooks and its backward. None: the caller's."""
+        if gpu is not self.gpu:
+            if self.gpu is None:
+                self.callers_gpu = cuda.current_index()
+            self.gpu = gpu
+            cuda.make_current(self.callers_gpu if gpu is None else gpu.index)
+        return 0
 
     cdef inline bint shows_user(self, Node node) except -1:
         return node.primitive is None or node._hooks is not None or self.state.observer is not None
@@ -250,8 +261,8 @@ cdef class Pass:
             state.observer.node(node, results)
         if self.trial is None:
             self.free_saved(node)
-        else:
-            self.trial.visited.append(node)
+        elif not self.retain:
+            free_after_trial(self.trial, node)
         state.in_rule = True
         for position in range(len(results)):
             if results[position] is not None and self.wants(node, position):
@@ -382,6 +393,7 @@ cdef class Pass:
     cdef object take_leaf(self, Accumulator node, bint accumulate):
         """Run a leaf's hooks. Returns the gradient that its `.grad` is to get, if any."""
         self.state.node = node
+        self.work_on(node.gpu)
         gradients = [self.arrive(node)]
         if accumulate and (self.targets is None or node in self.targets):
             if self.targets is not None:
@@ -415,8 +427,9 @@ cdef class Pass:
         self.state.in_rule = False
         for node, leaf, gradients in arrived:
             if node._hooks is not None:
+                self.work_on(node.gpu)
                 node._hooks.after_accumulation(node, leaf, gradients)
-        return 0
+        return self.work_on(None)
 
     cdef list store_totals(self, dict totals):
         cdef Accumulator node
@@ -633,5 +646,6 @@ def run_backward(list roots not None, list seeds not None, list targets, bint re
     finally:
         state.backward_depth -= 1
         state.grad_enabled, state.inference, state.node, state.in_rule, state.callbacks, state.nan_flags = before
+        run.work_on(None)
         if is_heard:
             run.tell("end", ())

@@ -304,6 +304,7 @@ class Primitive:
 
 class Zero: ...
 
+TRIAL_BYTES: int
 ZERO: Zero
 
 class Addend:

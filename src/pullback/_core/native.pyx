@@ -22,7 +22,7 @@ import weakref
 import numpy as np
 
 from pullback import _kernels as kernels
-from pullback._kernels import checks, transfer
+from pullback._kernels import checks, cuda, transfer
 from pullback._core import dtypes, errors, hooks, memory
 from pullback._core.size import Size
 

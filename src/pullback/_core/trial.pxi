@@ -5,6 +5,9 @@
 # nothing is freed. The flag is read once, before the user's code could see a gradient. If it is up, the pass goes
 # back to where the trial began, and from there on asks after each op.
 
+TRIAL_BYTES = 1 << 29  # a trial also ends once it keeps this much of saved values from being freed
+
+
 @cython.final
 cdef class Trial:
     """A pass as it stood. Holding its sums keeps the engine from adding to them in place."""
@@ -13,6 +16,7 @@ cdef class Trial:
     cdef priority_queue[pair[uint64_t, size_t]] queue
     cdef Py_ssize_t leaf_count
     cdef list visited  # the nodes whose saved values are still to be freed
+    cdef Py_ssize_t room  # the bytes that those may still grow by
 
 
 cdef bint carries_reach(Sum pending) except -1:
@@ -29,8 +33,26 @@ cdef int begin_trial(Pass run) except -1:
         (node, pending.total, pending.totals and list(pending.totals)) for node, pending in run.pending.items()
     ]
     trial.queue, trial.leaf_count, trial.visited = run.queue, len(run.leaves), []
+    trial.room = TRIAL_BYTES
     run.trial, run.state.nan_flags = trial, {}
     return 0
+
+
+cdef int free_after_trial(Trial trial, Node node) except -1:
+    trial.visited.append(node)
+    trial.room -= min(trial.room, saved_bytes(node.values or ()))
+    return 0
+
+
+cdef object saved_bytes(tuple values):
+    """About what freeing `values` gives back. A weight stays in any case."""
+    total = 0
+    for value in values:
+        if type(value) is tuple:
+            total += saved_bytes(<tuple>value)
+        elif type(value) is Saved and (<Saved>value).leaf is None and (<Saved>value).storage is not None:
+            total += bytes_of((<Saved>value).tensor.array)
+    return total
 
 
 cdef int end_trial(Pass run) except -1:

@@ -99,6 +99,20 @@ def resolve(where: Any) -> Gpu | None:
     return None if named.type == "cpu" else cuda.gpu(named.index)
 
 
+Choices = tuple[tuple[device, ...], int]
+
+
+def choices() -> Choices:
+    """What this thread means by no device, and by plain "cuda"."""
+    return _defaults.get(), cuda.current_index() if cuda.in_use else 0
+
+
+def restore_choices(earlier: Choices) -> None:
+    _defaults.set(earlier[0])
+    if cuda.in_use:
+        cuda.make_current(earlier[1])
+
+
 def resolve_like(where: Any, model: Tensor) -> Gpu | None:
     """As `resolve`, for an op that by default stays on the device of `model`."""
     return model._gpu if where is None else resolve(where)
@@ -156,7 +170,7 @@ def cpu(input: Tensor, memory_format: memory_format = preserve_format) -> Tensor
 def _cuda(
     input: Tensor, device: Any = None, non_blocking: bool = False, memory_format: memory_format = preserve_format
 ) -> Tensor:
-    gpu = (input._gpu or cuda.gpu()) if device is None else resolve(device)
+    gpu = cuda.gpu() if device is None else resolve(device)
     if gpu is None:
         raise RuntimeError(f"Invalid device, must be cuda device, not {device!r}")
     return input.to(of(gpu), memory_format=memory_format)

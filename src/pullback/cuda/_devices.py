@@ -53,8 +53,7 @@ def _selects_none(device: Any) -> bool:
 def set_device(device: Any) -> None:
     """None and negative indices select no device, as in PyTorch."""
     if not _selects_none(device):
-        gpu = named(device)
-        gpu.xp.cuda.runtime.setDevice(gpu.index)
+        cuda.make_current(named(device).index)
 
 
 class device:

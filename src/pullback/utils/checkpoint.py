@@ -3,8 +3,9 @@
 The graph is recorded as usual, with a placeholder for each saved value. So `grad()`, higher orders and
 parameters that the function captures all work, and both of PyTorch's modes are this one mechanism.
 
-To run again as it ran first, the function gets back its random state and the old values of every tensor that it
-read. What it writes the second time is undone. A checksum of each saved value catches any other difference.
+To run again as it ran first, the function gets back its random state, its default devices and the old values of every
+tensor that it read. What it writes the second time is undone. A checksum of each saved value catches any other
+difference.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from pullback._core.modes import modes
 from pullback._core.native import newest_serial
 from pullback._core.observer import Observer
 from pullback._kernels.transfer import on_host
-from pullback._ops import forward_mode
+from pullback._ops import devices, forward_mode
 from pullback._ops.export import constant
 from pullback._ops.history import with_new_history
 from pullback.utils._pytree import tree_flatten
@@ -42,7 +43,7 @@ class _HasEnough(BaseException):
 
 
 def _set_values(tensor: Tensor, values: memory.Array) -> None:
-    if not memory.same_bits(tensor._physical, values):
+    if tensor._gpu is not None or not memory.same_bits(tensor._physical, values):  # on a GPU, comparing is a wait
         kernels.assign(tensor._writable_array(True), values)
 
 
@@ -57,6 +58,7 @@ class _Surroundings(Observer):
         self.bindings: dict[int, tuple[Tensor, Tensor]] = {}
         self.streams: dict[Any, tuple[Callable[[], Any], Callable[[Any], Any], Any]] = {}
         self._note_stream(random, random.getstate, random.setstate)
+        self._note_stream(devices, devices.choices, devices.restore_choices)
         if "numpy.random" in sys.modules:
             self._note_stream(np.random, np.random.get_state, np.random.set_state)
 
@@ -177,7 +179,8 @@ class _Segment:
     def recompute(self) -> None:
         waiting = iter(list(self.placeholders))
         last = self.placeholders[-1]
-        filled: list[tuple[_Placeholder, Saved, Any]] = []  # the last: on a GPU, whether the checksums differ
+        filled: list[tuple[_Placeholder, Saved]] = []
+        unread: dict[Any, list[tuple[_Placeholder, Any]]] = {}  # by GPU: whether the checksums differ
 
         def fill(tensor: Tensor) -> Saved:
             reference, value = next(waiting, None), Saved(constant(tensor), -1, False)
@@ -185,7 +188,9 @@ class _Segment:
                 (kind, checksum), (new_kind, new_checksum) = placeholder.fingerprint, _fingerprint(tensor)
                 if kind != new_kind or (tensor._gpu is None and checksum != new_checksum):
                     raise self._changed(placeholder)
-                filled.append((placeholder, value, tensor._gpu and kernels.ne(checksum, new_checksum)))
+                if tensor._gpu is not None:
+                    unread.setdefault(tensor._gpu, []).append((placeholder, kernels.ne(checksum, new_checksum)))
+                filled.append((placeholder, value))
             if reference is None or reference is last:
                 raise _HasEnough
             return value
@@ -199,10 +204,11 @@ class _Segment:
                 pass
             else:
                 raise self._mismatch("it saved fewer values")
-        for placeholder, _, differs in filled:
-            if differs is not None and on_host(differs):
-                raise self._changed(placeholder)
-        for placeholder, value, _ in filled:
+        for checks in unread.values():
+            differences = on_host(kernels.concatenate(0, *[differs[None] for _, differs in checks]))
+            if differences.any():
+                raise self._changed(checks[differences.argmax()][0])
+        for placeholder, value in filled:
             placeholder.value = value
 
     def _changed(self, placeholder: _Placeholder) -> CheckpointError:

@@ -53,6 +53,12 @@ def current_index() -> int:
     return cupy.cuda.runtime.getDevice()
 
 
+def make_current(index: int) -> None:
+    import cupy
+
+    cupy.cuda.runtime.setDevice(index)
+
+
 def gpu(index: int | None = None) -> Gpu:
     global _first_user
     index = current_index() if index is None else index
