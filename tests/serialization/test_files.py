@@ -11,9 +11,11 @@ import zipfile
 
 import numpy as np
 import pytest
+from serialization import released_objects
 from serialization.samples import DTYPES, FIXTURES, UNTYPED_DTYPES, assert_whole, checkpoint
 
 import pullback as torch
+from pullback import mxnet as mx
 
 ALL_DTYPES = DTYPES + UNTYPED_DTYPES
 
@@ -196,3 +198,19 @@ def test_a_pipe_is_written_to_and_read_from(tmp_path):
     assert torch.load(pipe).sum() == 50_000
     writer.join()
     assert pipe.is_fifo()
+
+
+@pytest.mark.host
+def test_objects_pickled_by_0_1_0_go_on_as_new_ones_do():
+    def use(net, trainer, unsized, parallel, generator):
+        outputs = unsized(mx.nd.ones((1, 3))).asscalar(), parallel(torch.ones(2)).item()
+        return (
+            released_objects.train(net, trainer),
+            outputs,
+            generator.device,
+            torch.rand(1, generator=generator).item(),
+        )
+
+    found = use(*pickle.loads((FIXTURES / "pullback-0.1.0.pickle").read_bytes()))
+    assert found == use(*released_objects.objects())
+    assert found[:2] == ([[-1.5, -3.375]], (3, 2))

@@ -25,6 +25,7 @@ _FIELD_BYTES = 16
 
 class Generator:
     __module__ = "pullback"
+    device = devices.CPU  # for pickles of 0.1.0
 
     def __init__(self, device: Any = "cpu") -> None:
         self.device = devices.of(devices.resolve(device))

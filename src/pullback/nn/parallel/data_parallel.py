@@ -23,13 +23,15 @@ def _sent(values: Any, device: Any) -> Any:
 
 
 def _run(module: Module, args: Any, kwargs: Any, indices: list[int], output_device: Any) -> Any:
-    if not indices:
+    if not indices or not cuda.device_count():  # it may have been saved on another machine
         return module(*args, **kwargs)
     result = module(*_sent(args, indices[0]), **_sent(kwargs, indices[0]))
     return result if output_device is None else _sent(result, output_device)
 
 
 class DataParallel(Module):
+    output_device: Any = None  # for pickles of 0.1.0
+
     def __init__(self, module: Module, device_ids: Any = None, output_device: Any = None, dim: int = 0) -> None:
         super().__init__()
         self.device_ids, self.output_device, self.dim = _indices(device_ids), output_device, dim
