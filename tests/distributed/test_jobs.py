@@ -113,3 +113,13 @@ def test_nothing_works_before_the_group_is_started():
     for use in (torch.distributed.get_rank, lambda: torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))):
         with pytest.raises(ValueError, match="init_process_group"):
             use()
+
+
+def test_each_rank_explains_into_a_file_of_its_own(launch, tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(
+        "import os, torch\nif os.environ['RANK'] == '1':\n    (torch.ones(1, requires_grad=True) * 2).grad\n"
+    )
+    done = launch(2, script, runner=("-m", "pullback", "explain", "--json", str(tmp_path / "out.json")))
+    assert done.returncode == 0, done.stdout
+    assert ["non-leaf" in (tmp_path / name).read_text() for name in ("out.json", "out.rank1.json")] == [False, True]

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from pullback._runner import ranks
 from pullback._runner.program import Program, exit_as
 from pullback.explain import picture
 from pullback.explain.text import printable
@@ -24,7 +25,8 @@ def _output(name: str) -> Path:
     path = Path(name).absolute()
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK) or not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"cannot write to '{name}'")
-    return path
+    rank = int(os.environ["RANK"]) if ranks.is_rank() else 0
+    return path.with_stem(f"{path.stem}.rank{rank}") if rank and (path.is_file() or not path.exists()) else path
 
 
 def _parse(argv: Sequence[str]) -> tuple[argparse.Namespace, Program]:
