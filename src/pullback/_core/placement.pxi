@@ -25,7 +25,8 @@ cdef cnp.ndarray outline_of(object array):
         dims[axis], strides[axis] = lengths[axis], steps[axis]
     Py_INCREF(descriptor)  # the next call steals it
     return PyArray_NewFromDescr(
-        <PyTypeObject*>cnp.ndarray, descriptor, len(lengths), dims, strides, <void*>address, cnp.NPY_ARRAY_WRITEABLE, NULL
+        <PyTypeObject*>cnp.ndarray, descriptor, len(lengths), dims, strides, <void*>address,
+        cnp.NPY_ARRAY_WRITEABLE, NULL,
     )
 
 

@@ -109,7 +109,8 @@ cdef object export_array(TensorBase tensor):
 
 
 cdef object lent(object array, Loan loan):
-    return view_owned_by(<cnp.ndarray>array, loan) if cnp.PyArray_Check(array) else gpu_of(array).view_owned_by(array, loan)
+    gpu = gpu_of(array)
+    return view_owned_by(<cnp.ndarray>array, loan) if gpu is None else gpu.view_owned_by(array, loan)
 
 
 def import_array(given):

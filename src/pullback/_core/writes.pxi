@@ -242,9 +242,8 @@ cdef int rebind(TensorBase tensor, TensorBase source) except -1:
     cdef Accumulator accumulator = tensor.accumulator
     cdef ThreadState state = thread_state()
     refresh(tensor)
-    cdef bint is_alike = (
-        source.dtype is tensor.dtype and has_shape(source, shape_of(tensor)) and gpu_holding(source) is gpu_holding(tensor)
-    )
+    cdef bint is_alike = source.dtype is tensor.dtype and has_shape(source, shape_of(tensor))
+    is_alike &= gpu_holding(source) is gpu_holding(tensor)
     if tensor.needs_grad and not source.floating:
         raise RuntimeError(f"data set to a tensor that requires gradients must be floating point, not {source.dtype}")
     if not is_leaf(tensor) and not has_shape(source, shape_of(tensor)):
