@@ -19,7 +19,13 @@ py.extension_module(
   'native',
   'src/pullback/_core/native.pyx',
   cython_args: cython_args,
-  cpp_args: meson.get_compiler('cpp').get_supported_arguments('-fno-plt'),
+  # Cython's error paths make small functions look too large to inline.
+  cpp_args: meson.get_compiler('cpp').get_supported_arguments(
+    '-fno-plt',
+    '--param=max-inline-insns-single=600',
+    '--param=inline-unit-growth=200',
+    '--param=large-function-growth=400',
+  ),
   dependencies: numpy,
   subdir: 'pullback/_core',
   install: true,
