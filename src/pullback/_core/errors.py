@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,17 @@ def here(label: str) -> str:
     from pullback._core.native import user_site
 
     return place(label, user_site())
+
+
+_warned: dict[str, dict[Any, Any]] = {}  # by file
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line, once for each line."""
+    from pullback._core.native import user_site
+
+    site = user_site()
+    warnings.warn_explicit(message, UserWarning, site.file, site.line, registry=_warned.setdefault(site.file, {}))
 
 
 def origin(node: Node | None) -> str:

@@ -14,13 +14,18 @@ from pullback._ops.export import constant
 from pullback._ops.fused import backward_kernel
 
 
+def future_of(scores: Tensor) -> Tensor:
+    """True where a key comes after its query."""
+    rows, columns = (arange(length, device=scores.device) for length in scores.shape[-2:])
+    return columns > rows.unsqueeze(1)
+
+
 def _scores(query: Tensor, key: Tensor, bias: Tensor | None, scale: float, causal: bool) -> Tensor:
     scores = (query * scale) @ key.mT
     if bias is not None:
         scores = scores + bias
     if causal:
-        rows, columns = (arange(length, device=scores.device) for length in scores.shape[-2:])
-        scores = scores.masked_fill(columns > rows.unsqueeze(1), -math.inf)
+        scores = scores.masked_fill(future_of(scores), -math.inf)
     return scores
 
 

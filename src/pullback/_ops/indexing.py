@@ -121,7 +121,8 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     places = _places(input._array)
     if as_tuple:
         return tuple(map(wrap, places))
-    return wrap(kernels.concatenate(1, *[each[:, None][:, : input.ndim] for each in places]))
+    columns = [each[:, None] for each in places]
+    return wrap(kernels.concatenate(1, *columns) if input.ndim else kernels.copy(columns[0][:, :0]))
 
 
 def _plain_slice(item: slice) -> slice:

@@ -103,7 +103,7 @@ def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None
     if isinstance(ext_tensor, Tensor):
         _require_no_gradient(ext_tensor)
         return asarray(ext_tensor.detach(), device=device, copy=copy)
-    is_capsule = 'capsule object "dltensor' in repr(ext_tensor) if type(ext_tensor).__name__ == "PyCapsule" else False
+    is_capsule = type(ext_tensor).__name__ == "PyCapsule" and 'capsule object "dltensor' in repr(ext_tensor)
     if not is_capsule and not hasattr(ext_tensor, "__dlpack__"):
         raise RuntimeError(f"from_dlpack() needs an object with __dlpack__ or an unused capsule, not {ext_tensor!r}")
     source = _Capsule(ext_tensor) if is_capsule else ext_tensor

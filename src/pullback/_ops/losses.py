@@ -9,7 +9,6 @@ from pullback import _kernels as kernels
 from pullback._core import Primitive, Tensor
 from pullback._core.define import linear_map, primitive
 from pullback._core.memory import Array
-from pullback._kernels.dispatch import gpu_of
 from pullback._ops.arguments import Shape
 from pullback._ops.creation import arange
 
@@ -34,7 +33,7 @@ def _mean_surprise(xp: Any, scores: Array, target: Array) -> Array:
 
 
 def _spread(xp: Any, g: Array, target: Array, shape: Shape) -> Array:
-    result = kernels.full.on(gpu_of(g), tuple(shape), 0, g.dtype)
+    result = kernels.full(tuple(shape), 0, g.dtype)
     result[xp.arange(len(target)), target] = g / -len(target)
     return result
 

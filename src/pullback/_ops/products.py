@@ -128,13 +128,9 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _as_matrix_operand(value: Any) -> Tensor | None:
-    return (
-        value
-        if isinstance(value, Tensor)
-        else tensor(value, device=CPU)
-        if hasattr(value, "__array_interface__")
-        else None
-    )
+    if isinstance(value, Tensor):
+        return value
+    return tensor(value, device=CPU) if hasattr(value, "__array_interface__") else None
 
 
 @method()

@@ -7,7 +7,7 @@ import warnings
 from typing import Any
 
 from pullback import _absent
-from pullback._core import dtypes, user_site
+from pullback._core import dtypes, errors
 from pullback._ops import devices
 
 is_autocast_enabled = is_autocast_cpu_enabled = is_autocast_available = _absent.never
@@ -31,15 +31,7 @@ def _switch_off(what: str, device_type: str) -> None:
         raise NotImplementedError(
             f"pullback has no {what} on the CPU, and leaving it out would change the results. Pass enabled=False."
         )
-    _warn(f"{what} is disabled: pullback has no mixed precision, so ops on '{device_type}' keep their dtypes")
-
-
-def _warn(message: str) -> None:
-    site = user_site()
-    warnings.warn_explicit(message, UserWarning, site.file, site.line, registry=_warned)
-
-
-_warned: dict[Any, Any] = {}
+    errors.warn(f"{what} is disabled: pullback has no mixed precision, so ops on '{device_type}' keep their dtypes")
 
 
 class autocast(contextlib.ContextDecorator):

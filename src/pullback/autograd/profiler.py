@@ -121,8 +121,7 @@ class _GpuClock:
 
     def read(self) -> None:
         ops, blocks, self._ops, self.blocks = self._ops, self.blocks, [], []
-        for gpu in cuda.in_use.values():
-            gpu.wait()
+        cuda.wait_for_all()
         for event, gpu, start, end in ops:
             event.device_time_total = event.self_device_time_total = 1000 * gpu.xp.cuda.get_elapsed_time(start, end)
         for block, inside in blocks:

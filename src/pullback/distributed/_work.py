@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -83,18 +82,10 @@ def has_history(tensor: Tensor) -> bool:
 def warn_if_recorded(name: str, sent: Sequence[Tensor | None]) -> None:
     """The copies on other ranks are constants, as in PyTorch, where scripts go on to call `.numpy()` on them."""
     if any(tensor is not None and is_recorded(tensor) for tensor in sent):
-        site = user_site()
-        warnings.warn_explicit(
+        errors.warn(
             f"{name} sends a tensor that requires grad, and no gradient will come back from the copies. The "
-            "collectives of torch.distributed.nn are differentiable. To send the values alone, detach() it.",
-            UserWarning,
-            site.file,
-            site.line,
-            registry=_warned.setdefault(site.file, {}),
+            "collectives of torch.distributed.nn are differentiable. To send the values alone, detach() it."
         )
-
-
-_warned: dict[str, dict[Any, Any]] = {}
 
 
 def replace_history(tensor: Tensor, adjoint: _linked.Adjoint) -> None:

@@ -16,8 +16,7 @@ from pullback._kernels import cuda
 
 def timer() -> float:
     """The time in seconds, once the GPUs have done what they were asked."""
-    for gpu in cuda.in_use.values():
-        gpu.wait()
+    cuda.wait_for_all()
     return timeit.default_timer()
 
 

@@ -59,6 +59,11 @@ def make_current(index: int) -> None:
     cupy.cuda.runtime.setDevice(index)
 
 
+def wait_for_all() -> None:
+    for each in list(in_use.values()):
+        each.wait()
+
+
 def gpu(index: int | None = None) -> Gpu:
     global _first_user
     index = current_index() if index is None else index

@@ -9,8 +9,8 @@ import numpy as np
 from pullback._core import Tensor, dtypes, memory
 from pullback._ops.arguments import broadcast_shapes, real
 from pullback._ops.arithmetic import add_consuming
-from pullback._ops.attention import attention, attention_weights
-from pullback._ops.creation import arange, zeros
+from pullback._ops.attention import attention, attention_weights, future_of
+from pullback._ops.creation import zeros
 from pullback._ops.joining import cat
 from pullback._ops.products import linear
 from pullback.nn.functional._checks import require_shape
@@ -35,9 +35,7 @@ def _shares(query: Tensor, key: Tensor, bias: Optional, scale: float, causal: bo
         return attention_weights(query, key, bias, scale, causal)
     scores = (query * scale) @ key.mT
     if causal:
-        rows, columns = (arange(length, device=scores.device) for length in scores.shape[-2:])
-        future = columns > rows.unsqueeze(1)
-        scores = add_consuming(scores, _as_bias(future, scores.dtype, barred=True))
+        scores = add_consuming(scores, _as_bias(future_of(scores), scores.dtype, barred=True))
     shares = (scores if bias is None else add_consuming(scores, bias)).softmax(-1)
     return attention_weights(query, key, bias, scale, causal) if np.isnan(shares._physical[..., :1]).any() else shares
 

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from pullback._core import Tensor
-from pullback._ops.creation import arange, zeros
+from pullback._ops.attention import future_of
+from pullback._ops.creation import zeros
 from pullback.nn import functional as F
 from pullback.nn import init
 from pullback.nn.modules.activation import MultiheadAttention
@@ -33,8 +34,8 @@ def _get_activation_fn(activation: str) -> Callable[[Tensor], Tensor]:
 
 
 def _generate_square_subsequent_mask(sz: int, device: Any = None, dtype: Any = None) -> Tensor:
-    places = arange(sz, device=device)
-    return zeros(sz, sz, device=device, dtype=dtype).masked_fill(places > places.unsqueeze(1), -math.inf)
+    blank = zeros(sz, sz, device=device, dtype=dtype)
+    return blank.masked_fill(future_of(blank), -math.inf)
 
 
 class _TransformerLayer(Module):

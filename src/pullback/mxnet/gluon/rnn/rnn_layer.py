@@ -90,9 +90,8 @@ class _RNNLayer(Stateful, HybridBlock):
             raise ShapeError(f"{type(self).__name__} takes the axes {self._layout}, but got the shape {inputs.shape}")
         batch_size = inputs.shape[1 - self._time_axis]
         if states is None:
-            return self._run(inputs, *self.begin_state(batch_size, ctx=inputs.context, dtype=inputs.dtype), **weights)[
-                0
-            ]
+            zeros = self.begin_state(batch_size, ctx=inputs.context, dtype=inputs.dtype)
+            return self._run(inputs, *zeros, **weights)[0]
         states = [states] if isinstance(states, NDArray) else states
         expected, given = [info["shape"] for info in self.state_info(batch_size)], [each.shape for each in states]
         if given != expected:
