@@ -41,6 +41,7 @@ kernel_sources = files(
   'kernels/resampling.cpp',
   'kernels/group_norm.cpp',
   'kernels/mean_losses.cpp',
+  'kernels/fourier_sums.cpp',
 )
 
 # Oldest first: of an inline function that several builds share, the linker keeps the first copy, which all can run.
@@ -115,6 +116,7 @@ bindings = static_library(
   'binding/complex.cpp',
   'binding/fourier.cpp',
   'binding/integer_reductions.cpp',
+  'binding/sparse_patterns.cpp',
   cpp_args: binding_args + short_loops + ['-DNO_IMPORT_ARRAY'],
   dependencies: [numpy, py.dependency()],
   gnu_symbol_visibility: 'inlineshidden',

@@ -62,7 +62,8 @@ struct Inputs {
 
 constexpr double cycles_of(ComplexOp op) {
     if (op == ComplexOp::log || op == ComplexOp::argument) return op == ComplexOp::log ? 10 : 3;
-    return op == ComplexOp::exp || op == ComplexOp::tanh ? 5 : op == ComplexOp::div || op == ComplexOp::sqrt ? 2 : 0.7;
+    if (op == ComplexOp::exp || (op >= ComplexOp::sin && op <= ComplexOp::tanh)) return 5;
+    return op == ComplexOp::div || op == ComplexOp::sqrt ? 2 : 0.7;
 }
 
 template <int arity>
@@ -170,24 +171,46 @@ PyObject* cast(Planner& planner) {
 }
 
 // Each line is cut into pieces of a fixed length, so the result does not depend on the number of threads.
-void sum_lines(AxisSplit shape, const float* x, float* out) {
-    if (shape.inner > 1)
-        return compute(Reduce<float>{Reducer::sum, {shape.outer, shape.length, 2 * shape.inner}, x, out});
+// add_up(line, start, count, total) gives the sum of one piece.
+template <class AddUp>
+void sum_in_pieces(Index lines, Index length, float* out, const AddUp& add_up) {
     constexpr Index piece = 1 << 14;
-    const Index pieces = ceil_div(shape.length, piece);
-    const Workspace<double> totals(2 * shape.outer * pieces);
-    parallel_ranges(shape.outer * pieces, threads_for(0.4 * double(shape.size())), 1, [&](Index begin, Index end, int) {
+    const Index pieces = ceil_div(length, piece);
+    const Workspace<double> totals(2 * lines * pieces);
+    parallel_ranges(lines * pieces, threads_for(0.4 * double(lines * length)), 1, [&](Index begin, Index end, int) {
         for (Index task = begin; task < end; ++task) {
             const Index start = task % pieces * piece;
-            const float* first = x + 2 * (task / pieces * shape.length + start);
-            compute(ComplexTotal{std::min(piece, shape.length - start), first, totals.get() + 2 * task});
+            add_up(task / pieces, start, std::min(piece, length - start), totals.get() + 2 * task);
         }
     });
-    for (Index part = 0; part < 2 * shape.outer; ++part) {
+    for (Index part = 0; part < 2 * lines; ++part) {
         double total = 0;
         for (Index i = 0; i < pieces; ++i) total += totals.get()[2 * (part / 2 * pieces + i) + part % 2];
         out[part] = float(total);
     }
+}
+
+void sum_lines(AxisSplit shape, const float* x, float* out) {
+    if (shape.inner > 1)
+        return compute(Reduce<float>{Reducer::sum, {shape.outer, shape.length, 2 * shape.inner}, x, out});
+    sum_in_pieces(shape.outer, shape.length, out, [&](Index line, Index start, Index count, double* total) {
+        compute(ComplexTotal{count, x + 2 * (line * shape.length + start), total});
+    });
+}
+
+// The product of two vectors.
+PyObject* dot(Planner& planner) {
+    planner.expect(3);
+    const Operand x = planner.array(0), y = planner.array(1);
+    if (x.type != NPY_COMPLEX64 || y.type != x.type || x.ndim != 1 || !(x.shape() == y.shape()) || !x.elements())
+        return decline();
+    const auto run = [](Index length, bool conjugates, const float* x, const float* y, float* out) {
+        sum_in_pieces(1, length, out, [&](Index, Index start, Index count, double* total) {
+            compute(ComplexDot{count, conjugates, x + 2 * start, y + 2 * start, total});
+        });
+    };
+    return planner.run(x.elements(), run, x.elements(), planner.flag(2), planner.contiguous(x), planner.contiguous(y),
+                       planner.output(x.type, {}));
 }
 
 // Over adjacent axes, in rising order.
@@ -283,6 +306,10 @@ const ComplexRegistration registrations[] = {
     {"exp", pointwise<ComplexOp::exp, 1>},
     {"log", pointwise<ComplexOp::log, 1>},
     {"sqrt", pointwise<ComplexOp::sqrt, 1>},
+    {"sin", pointwise<ComplexOp::sin, 1>},
+    {"cos", pointwise<ComplexOp::cos, 1>},
+    {"sinh", pointwise<ComplexOp::sinh, 1>},
+    {"cosh", pointwise<ComplexOp::cosh, 1>},
     {"tanh", pointwise<ComplexOp::tanh, 1>},
     {"phase_factor", pointwise<ComplexOp::phase_factor, 1>},
     {"modulus", pointwise<ComplexOp::modulus, 1>},
@@ -292,6 +319,7 @@ const ComplexRegistration registrations[] = {
     {"full", full},
     {"cast", cast},
     {"sum", sum},
+    {"complex_dot", dot},
     {"matmul", matmul<false>},
     {"matmul_add", matmul<true>},
     {"copy", nullptr},

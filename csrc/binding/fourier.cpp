@@ -1,6 +1,8 @@
 // Fourier transforms. The loops are those of NumPy's pocketfft, which run here on our threads and without the GIL.
-// _kernels/fourier.py describes the three kernels.
+// Where there are many short lines, kernels/fourier_sums.h is quicker. _kernels/fourier.py describes the three kernels.
 #include "binding/planner.h"
+#include "kernels/fourier_sums.h"
+#include "runtime/instruction_sets.h"
 
 #define NO_IMPORT_UFUNC
 #include <numpy/ufuncobject.h>
@@ -13,6 +15,8 @@ namespace fourier {
 namespace {
 
 enum Kind { forward, inverse, real_even, real_odd, real_inverse, kind_count };
+
+constexpr Kind real_kind(Index n) { return n % 2 ? real_odd : real_even; }
 
 struct Loop {
     PyUFuncGenericFunction function;
@@ -52,6 +56,18 @@ Loop loop_for(Kind kind) {
     return loops[kind];
 }
 
+// Whether plain sums beat pocketfft, by estimates of the cycles for each complex point. pocketfft has quick steps for
+// small prime factors, and its time grows with the others.
+bool prefers_sums(Index n, Index lines) {
+    if (n < 3 || n > 320 || lines < std::max<Index>(32, n / 2) || n * lines < 2048) return false;
+    double by_factors = 7.5;
+    for (Index rest = n, factor = 2; rest > 1; ++factor) {
+        for (; rest % factor == 0; rest /= factor) by_factors += factor > 5 ? 0.25 * double(factor) : 0;
+    }
+    const double products_per_cycle = instruction_set == InstructionSet::baseline ? 3 : 13;
+    return 3.5 + double(n) / products_per_cycle < std::min(by_factors, 27.0);
+}
+
 // What is done to each line of the output after its loop, or in place of one.
 enum class Edit { none, halve_outer_bins, double_outer_bins, mirror, mirror_conjugate };
 
@@ -60,6 +76,7 @@ template <class T>
 class Pass {
   public:
     Loop loop{};  // without one, the lines are copied
+    Kind kind = forward;
     T scale = 1;
     Edit edit = Edit::none;
     bool skips_zeros = false;  // only for complex lines that need no edit
@@ -82,7 +99,7 @@ class Pass {
         const auto longest =
             std::max_element(others.begin(), others.end(), [](auto& a, auto& b) { return a.size < b.size; });
         across = others.back().size >= 16 ? others.size() - 1 : longest - others.begin();
-        const Index lines = std::max(in.elements(), out.elements()) / std::max(line.size, out_length);
+        lines = std::max(in.elements(), out.elements()) / std::max(line.size, out_length);
         cycles = 12 * double(lines) * double(std::max(line.size, out_length));
         const Index share = round_up(ceil_div(lines, 2 * threads_for(cycles / 2)), 16);
         lines_per_call = across + 1 < others.size()    ? std::min<Index>(share, 128)
@@ -91,6 +108,7 @@ class Pass {
     }
 
     void run(const char* in, char* out) const {
+        if (loop.function && prefers_sums(n, lines)) return add_up(in, out);
         const Index pieces = ceil_div(others[across].size, lines_per_call);
         Index calls = pieces;
         for (size_t dim = 0; dim < others.size(); ++dim) calls *= dim == across ? 1 : others[dim].size;
@@ -110,15 +128,20 @@ class Pass {
 
   private:
     using Complex = std::complex<T>;
-    struct Axis {
-        Index size, in, out;
-    };
+    using Axis = FourierAxis;
 
     Axis line;
-    Index out_length, lines_per_call;
+    Index out_length, lines, lines_per_call;
     std::vector<Axis> others;
     size_t across;  // which of them one call covers a part of
     double cycles;
+
+    void add_up(const char* in, char* out) const {
+        const bool is_inverse = kind == inverse || kind == real_inverse || edit == Edit::mirror_conjugate;
+        compute(FourierSums<T>{n, out_length, kind != real_kind(n), kind != real_inverse, is_inverse, scale,
+                               T(edit == Edit::halve_outer_bins ? 0.5 : 1), line, others.data(), int(others.size()),
+                               threads_for(cycles / 4), in, out});
+    }
 
     // A spectrum that was cut off or padded ends in columns of zeros, whose transforms are zeros. This writes those,
     // and gives the number of columns before them. Any other spectrum costs it one look at each row.
@@ -136,23 +159,23 @@ class Pass {
     }
 
     void transform_lines(const char* in, char* out, Index count) const {
-        const Axis& lines = others[across];
+        const Axis& next = others[across];
         const bool is_mirrored = edit == Edit::mirror || edit == Edit::mirror_conjugate;
-        if (skips_zeros && lines.in == sizeof(Complex) && lines.out == sizeof(Complex))
+        if (skips_zeros && next.in == sizeof(Complex) && next.out == sizeof(Complex))
             count = without_zero_columns(in, out, count);
         if (loop.function && count > 0) {
             T factor = scale;
             char* data[] = {const_cast<char*>(in), reinterpret_cast<char*>(&factor), out};
             const npy_intp sizes[] = {count, line.size, is_mirrored ? n / 2 + 1 : out_length};
-            const npy_intp steps[] = {lines.in, 0, lines.out, line.in, line.out};
+            const npy_intp steps[] = {next.in, 0, next.out, line.in, line.out};
             loop.function(data, sizes, steps, loop.data);
         }
         for (Index i = 0; edit != Edit::none && i < count; ++i) {
             const auto bin = [&](Index k) -> Complex& {
-                return *reinterpret_cast<Complex*>(out + i * lines.out + k * line.out);
+                return *reinterpret_cast<Complex*>(out + i * next.out + k * line.out);
             };
             for (Index k = 0; !loop.function && in != out && k < out_length; ++k)
-                bin(k) = *reinterpret_cast<const Complex*>(in + i * lines.in + k * line.in);
+                bin(k) = *reinterpret_cast<const Complex*>(in + i * next.in + k * line.in);
             if (is_mirrored) {
                 for (Index k = 1; 2 * k < n; ++k) {
                     bin(n - k) = std::conj(bin(k));
@@ -173,7 +196,7 @@ class Passes {
   public:
     Pass<T>& add(const Layout& in, const Layout& out, Index axis, Kind kind, Index n, double scale = 1) {
         Pass<T>& pass = add(in, out, axis, n);
-        pass.loop = loop_for<T>(kind), pass.scale = T(scale);
+        pass.loop = loop_for<T>(kind), pass.kind = kind, pass.scale = T(scale);
         return pass;
     }
     Pass<T>& add(const Layout& in, const Layout& out, Index axis, Index n) {
@@ -196,8 +219,6 @@ Sizes read_axes(Planner& planner, const Operand& x) {
         require(axes[i] < x.ndim && std::count(axes.data(), axes.data() + i, axes[i]) == 0);
     return axes;
 }
-
-constexpr Kind real_kind(Index n) { return n % 2 ? real_odd : real_even; }
 
 // Of a real signal, half the first pass is the mirror image of the other half.
 template <class T>

@@ -1,5 +1,6 @@
 // Scans along an axis. Sums and products are accumulated in double precision.
 #include <cmath>
+#include <complex>
 #include <functional>
 #include <limits>
 
@@ -62,6 +63,20 @@ PyObject* accumulate(Planner& planner) {
         });
     };
     return planner.run(x.elements(), run, scanned_shape(planner, x, 1), planner.flag(2), x, planner.output_like(x));
+}
+
+PyObject* complex_cumsum(Planner& planner) {
+    using Item = std::complex<float>;
+    using Total = std::complex<double>;
+    planner.expect(3);
+    const Operand x = planner.array(0);
+    if (x.type != NPY_COMPLEX64 || !x.elements()) return decline();
+    const auto run = [](AxisSplit shape, bool backwards, const Item* x, Item* out) {
+        scan_lines(shape, backwards, 3, Total(-0.0, -0.0),
+                   [=](Total& total, Index at, Index) { out[at] = Item(total += Total(x[at])); });
+    };
+    return planner.run(x.elements(), run, scanned_shape(planner, x, 1), planner.flag(2), planner.contiguous(x),
+                       planner.output_like(x));
 }
 
 // y[i] = terms[i] + factors[i] y[i - 1], or backwards y[i] = terms[i] + factors[i + 1] y[i + 1].
@@ -134,6 +149,7 @@ BIND_SCAN(cummin, running_extreme, false);
 BIND_VARIANT(recurrence, recurrence, false);
 BIND_VARIANT(reverse_recurrence, recurrence, true);
 BIND_FLOATING(logcumsumexp);
+const ComplexRegistration complex_cumsum_registration("cumsum", complex_cumsum);
 
 }  // namespace
 }  // namespace pullback

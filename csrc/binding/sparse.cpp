@@ -1,36 +1,23 @@
-// Products with a sparse matrix, and the ordering of its entries.
-#include "kernels/sparse.h"
+// Products with a sparse matrix, and the softmax of its lines.
+#include "binding/sparse.h"
 
-#include <numeric>
-
-#include "binding/planner.h"
-
-namespace pullback {
+namespace pullback::sparse {
 namespace {
-
-// Declines if an index is not in [0, limit). Gives whether the indices never fall.
-bool check_indices(const int64_t* indices, Index count, Index limit) {
-    bool are_inside, are_sorted;
-    compute(SurveyIndices{indices, count, limit, are_inside, are_sorted});
-    require(are_inside);
-    return are_sorted;
-}
 
 template <class T>
 PyObject* sparse_product(Planner& planner) {
     planner.expect(5);
-    const Operand values = planner.contiguous<T>(0), dense = planner.contiguous<T>(1);
-    const Index height = planner.integer(4);
-    require(values.ndim == 1 && dense.ndim == 2 && height > 0);
-    const Operand rows = planner.contiguous<int64_t>(2, values.shape());
-    const Operand columns = planner.contiguous<int64_t>(3, values.shape());
+    const Operand values = list_at<T>(planner, 0), dense = planner.contiguous<T>(1);
+    const Index height = planner.integer(4), count = values.size(0);
+    require(dense.ndim == 2 && height > 0);
+    const Operand rows = list_at<int64_t>(planner, 2, count), columns = list_at<int64_t>(planner, 3, count);
     const auto run = [](Index count, Index height, Index depth, Index length, const int64_t* rows,
                         const int64_t* columns, const T* values, const T* dense, T* out) {
         check_indices(columns, count, depth);
         const bool is_sorted = check_indices(rows, count, height);
         compute(SparseProduct<T>{{count, rows, columns}, is_sorted, height, length, values, dense, out});
     };
-    const Index count = values.size(0), length = dense.size(1);
+    const Index length = dense.size(1);
     const Operand out = planner.output(dense.type, {height, length});
     const double elements = (double(count) + double(height)) * double(length);
     return planner.run(elements, run, count, height, dense.size(0), length, rows, columns, values, dense, out);
@@ -40,8 +27,8 @@ template <class T>
 PyObject* sampled_product(Planner& planner) {
     planner.expect(4);
     const Operand left = planner.contiguous<T>(0), right = planner.contiguous<T>(1);
-    const Operand rows = planner.contiguous<int64_t>(2), columns = planner.contiguous<int64_t>(3, rows.shape());
-    require(left.ndim == 2 && right.ndim == 2 && rows.ndim == 1 && left.size(1) == right.size(1));
+    const Operand rows = list_at<int64_t>(planner, 2), columns = list_at<int64_t>(planner, 3, rows.size(0));
+    require(left.ndim == 2 && right.ndim == 2 && left.size(1) == right.size(1));
     const auto run = [](Index count, Index height, Index breadth, Index length, const int64_t* rows,
                         const int64_t* columns, const T* left, const T* right, T* out) {
         check_indices(rows, count, height);
@@ -53,42 +40,51 @@ PyObject* sampled_product(Planner& planner) {
                        left, right, planner.output(left.type, rows.shape()));
 }
 
-// A stable sort by digits, from the lowest, of keys in [0, limit).
-void sort_keys(Index count, Index limit, const int64_t* keys, int64_t* sorted, int64_t* order) {
-    const bool is_sorted = check_indices(keys, count, limit);
-    const int bits = 64 - __builtin_clzll(limit), widest = count < 2048 ? 6 : 11;
-    const int passes = is_sorted ? 0 : int(ceil_div(bits, widest));
-    const Workspace<int64_t> spare(passes ? count : 0, 2);
-    int64_t *from[] = {sorted, order}, *to[] = {spare.get(0), spare.get(1)};
-    if (passes % 2) std::swap(from, to);  // so that the last pass ends in the results
-    std::copy_n(keys, count, from[0]);
-    std::iota(from[1], from[1] + count, 0);
-    for (int pass = 0; pass < passes; ++pass, std::swap(from, to)) {
-        const int digit = int(ceil_div(bits, passes)), shift = pass * digit;
-        const int64_t mask = (1 << digit) - 1, *old_keys = from[0], *old_order = from[1];
-        Index starts[1 << 11];
-        std::fill_n(starts, mask + 1, 0);
-        for (Index k = 0; k < count; ++k) ++starts[old_keys[k] >> shift & mask];
-        std::exclusive_scan(starts, starts + mask + 1, starts, Index(0));
-        for (Index k = 0; k < count; ++k) {
-            const Index place = starts[old_keys[k] >> shift & mask]++;
-            to[0][place] = old_keys[k], to[1][place] = old_order[k];
-        }
-    }
+template <class T>
+PyObject* extreme_terms(Planner& planner) {
+    planner.expect(6);
+    const Operand values = planner.contiguous<T>(0), dense = planner.contiguous<T>(1);
+    const Index height = planner.integer(4), count = values.elements();
+    require(values.ndim == 1 && dense.ndim == 2 && height > 0);
+    const Operand rows = list_at<int64_t>(planner, 2, count), columns = list_at<int64_t>(planner, 3, count);
+    const auto run = [](Index count, Index height, Index depth, Index length, bool is_maximum, const int64_t* rows,
+                        const int64_t* columns, const T* values, const T* dense, int64_t* entries, int64_t* sources,
+                        bool* has_terms) {
+        check_indices(columns, count, depth);
+        require(check_indices(rows, count, height));
+        compute(ExtremeTerms<T>{
+            {count, rows, columns}, is_maximum, height, length, values, dense, entries, sources, has_terms});
+    };
+    const Index length = dense.size(1);
+    const Operand entries = planner.output(NPY_INT64, {height, length}), sources = planner.output_like(entries);
+    return planner.run((double(count) + double(height)) * double(length), run, count, height, dense.size(0), length,
+                       planner.flag(5), rows, columns, values, dense, entries, sources,
+                       planner.output(NPY_BOOL, {height, 1}));
 }
 
-PyObject* sorted_keys(Planner& planner) {
-    planner.expect(2);
-    const Operand keys = planner.contiguous<int64_t>(0);
-    const Index limit = planner.integer(1);
-    require(keys.ndim == 1 && limit > 0);
-    const Operand sorted = planner.output_like(keys), order = planner.output_like(keys);
-    return planner.run(keys.elements(), sort_keys, keys.size(0), limit, keys, sorted, order);
+// With `is_backward`, the first argument is the gradient.
+template <class T, bool is_backward>
+PyObject* group_softmax(Planner& planner) {
+    planner.expect(is_backward + 4);
+    const Operand values = planner.contiguous<T>(is_backward);
+    const Index count = values.elements(), group_count = planner.integer(is_backward + 2);
+    require(values.ndim == 1 && group_count > 0);
+    const Operand gradient = is_backward ? list_at<T>(planner, 0, count) : Operand{};
+    const Operand groups = list_at<int64_t>(planner, is_backward + 1, count);
+    const auto run = [](Index count, Index group_count, bool takes_log, const int64_t* groups, const T* values,
+                        const T* gradient, T* out) {
+        check_indices(groups, count, group_count);
+        compute(GroupSoftmax<T>{count, group_count, takes_log, groups, values, gradient, out});
+    };
+    return planner.run(count, run, count, group_count, planner.flag(is_backward + 3), groups, values, gradient,
+                       planner.output_like(values));
 }
 
 BIND_FLOATING(sparse_product);
 BIND_FLOATING(sampled_product);
-BIND(sorted_keys);
+BIND_FLOATING(extreme_terms);
+BIND_VARIANT(group_softmax, group_softmax, false);
+BIND_VARIANT(group_softmax_backward, group_softmax, true);
 
 }  // namespace
-}  // namespace pullback
+}  // namespace pullback::sparse

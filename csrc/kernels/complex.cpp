@@ -125,6 +125,21 @@ INLINE Attempt hyperbolic_tangent(Z z, Z) {
             ~((abs(z.re) < 20) & (abs(z.im) < infinity<float>))};
 }
 
+// sinh z = sinh x cos y + i cosh x sin y. For cosh z, the hyperbolic factors change places.
+template <bool is_sine>
+INLINE Attempt hyperbolic(Z z) {
+    const V odd = sinh(z.re), even = cosh(z.re);
+    return {{(is_sine ? odd : even) * cos(z.im), (is_sine ? even : odd) * sin(z.im)},
+            ~((abs(z.re) < 80) & (abs(z.im) < infinity<float>))};
+}
+
+// sin z = -i sinh(i z), and cos z = cosh(i z).
+template <bool is_sine>
+INLINE Attempt circular(Z z) {
+    const Attempt turned = hyperbolic<is_sine>({-z.im, z.re});
+    return {is_sine ? Z{turned.value.im, -turned.value.re} : turned.value, turned.is_rare};
+}
+
 INLINE Attempt direction(Z z, Z) {
     const V size = is_zero(z) ? splat<V>(1) : sqrt(squared_size(z));
     return {{z.re / size, z.im / size}, is_extreme(z) & ~is_zero(z)};
@@ -160,6 +175,10 @@ void apply(ComplexOp op, const Block& block) {
         case ComplexOp::exp: return each<1>(block, FORMULA(exponential(a, b)), CAREFULLY(std::exp(a)));
         case ComplexOp::log: return each<1>(block, FORMULA(logarithm(a, b)), careful_logarithm);
         case ComplexOp::sqrt: return each<1>(block, FORMULA(root(a, b)), CAREFULLY(std::sqrt(a)));
+        case ComplexOp::sin: return each<1>(block, FORMULA(circular<true>(a)), CAREFULLY(std::sin(a)));
+        case ComplexOp::cos: return each<1>(block, FORMULA(circular<false>(a)), CAREFULLY(std::cos(a)));
+        case ComplexOp::sinh: return each<1>(block, FORMULA(hyperbolic<true>(a)), CAREFULLY(std::sinh(a)));
+        case ComplexOp::cosh: return each<1>(block, FORMULA(hyperbolic<false>(a)), CAREFULLY(std::cosh(a)));
         case ComplexOp::tanh: return each<1>(block, FORMULA(hyperbolic_tangent(a, b)), CAREFULLY(std::tanh(a)));
         case ComplexOp::phase_factor: return each<1>(block, FORMULA(direction(a, b)), CAREFULLY(a / std::abs(a)));
         case ComplexOp::modulus: return each<1, true, false>(block, FORMULA(size_of(a, b)), CAREFULLY(std::abs(a)));
@@ -171,16 +190,37 @@ void apply(ComplexOp op, const Block& block) {
 #undef FORMULA
 #undef CAREFULLY
 
+// The sum of every other lane, from lane `first` on.
+template <int first>
+INLINE double sum_of_part(V x) {
+    return sum_lanes(shuffle<Alternate<first>>(x, V{}))[0];
+}
+
 // Short runs are summed in floats, with real parts in the even lanes, and their totals in doubles.
+constexpr Index run = 32 * lanes;
+
 void add_up(const ComplexTotal& p) {
-    constexpr Index run = 32 * lanes;
     p.total[0] = p.total[1] = 0;
     for (Index begin = 0; begin < 2 * p.count; begin += run) {
         V sum{};
         for_each_vector<float>(begin, std::min(begin + run, 2 * p.count),
                                [&](Index at, auto count) { sum += load(p.x + at, count); });
-        p.total[0] += sum_lanes(shuffle<Alternate<0>>(sum, V{}))[0];
-        p.total[1] += sum_lanes(shuffle<Alternate<1>>(sum, V{}))[0];
+        p.total[0] += sum_of_part<0>(sum), p.total[1] += sum_of_part<1>(sum);
+    }
+}
+
+// For x = a + ib and y = c + id, `straight` sums ac and bd, and `crossed` sums ad and bc.
+void add_up(const ComplexDot& p) {
+    const double sign = p.conjugates ? -1 : 1;
+    p.total[0] = p.total[1] = 0;
+    for (Index begin = 0; begin < 2 * p.count; begin += run) {
+        V straight{}, crossed{};
+        for_each_vector<float>(begin, std::min(begin + run, 2 * p.count), [&](Index at, auto count) {
+            const V x = load(p.x + at, count), y = load(p.y + at, count);
+            straight = multiply_add(x, y, straight), crossed = multiply_add(x, shuffle<Partner<1>>(y, y), crossed);
+        });
+        p.total[0] += sum_of_part<0>(straight) - sign * sum_of_part<1>(straight);
+        p.total[1] += sum_of_part<0>(crossed) + sign * sum_of_part<1>(crossed);
     }
 }
 
@@ -190,9 +230,11 @@ void add_up(const ComplexTotal& p) {
 namespace {
 void run(const ComplexBlock& p) { complex64::apply(p.op, p.block); }
 void run(const ComplexTotal& p) { complex64::add_up(p); }
+void run(const ComplexDot& p) { complex64::add_up(p); }
 }  // namespace
 
 EXPORT_PROBLEM(ComplexBlock)
 EXPORT_PROBLEM(ComplexTotal)
+EXPORT_PROBLEM(ComplexDot)
 
 }  // namespace pullback::ISA

@@ -16,6 +16,10 @@ enum class ComplexOp {
     exp,
     log,
     sqrt,
+    sin,
+    cos,
+    sinh,
+    cosh,
     tanh,
     phase_factor,
     modulus,   // the result is real
@@ -33,6 +37,14 @@ struct ComplexBlock {
 struct ComplexTotal {
     Index count;
     const float* x;
+    double* total;
+};
+
+// The same for the products of two such runs, of which the first may be conjugated.
+struct ComplexDot {
+    Index count;
+    bool conjugates;
+    const float *x, *y;
     double* total;
 };
 

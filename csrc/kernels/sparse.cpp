@@ -1,6 +1,8 @@
 #include "kernels/sparse.h"
 
-#include "simd/vector.h"
+#include <cmath>
+
+#include "simd/math.h"
 
 namespace pullback::ISA {
 namespace {
@@ -55,10 +57,28 @@ INLINE void sum_narrow_entries(const SparseProduct<T>& p, Index begin, Index end
         *out = total(T(0), [&](Index k, T sum) { return scalar_multiply_add(p.values[k], p.dense[columns[k]], sum); });
         return;
     }
+    if (length * sizeof(T) == 16) {  // a load of a wider vector would cross cache lines, even with a mask
+        using Short = Vec<T, 16 / sizeof(T)>;
+        const Short sums = total(Short{}, [&](Index k, Short sum) INLINE_LAMBDA {
+            Short source;
+            __builtin_memcpy(&source, p.dense + columns[k] * lanes_of<Short>, 16);
+            return sum + p.values[k] * source;
+        });
+        __builtin_memcpy(out, &sums, 16);
+        return;
+    }
     const auto add = [&](Index k, Vec<T> sum) INLINE_LAMBDA {
         return multiply_add(splat<Vec<T>>(p.values[k]), load(p.dense + columns[k] * length, length), sum);
     };
     store(out, total(Vec<T>{}, add), length);
+}
+
+// The end of the entries of `row`, which begin at `begin`.
+INLINE Index end_of_row(SparseEntries entries, Index row, Index begin) {
+    Index end = begin;
+    while (end + 8 <= entries.count && entries.rows[end + 7] == row) end += 8;
+    while (end < entries.count && entries.rows[end] == row) ++end;
+    return end;
 }
 
 template <class T>
@@ -67,9 +87,8 @@ void multiply_sorted(const SparseProduct<T>& p, Index first_row, Index end_row) 
     const Index count = p.entries.count;
     Index begin = std::lower_bound(rows, rows + count, first_row) - rows;
     for (Index row = first_row; row < end_row; ++row) {
-        Index end = begin, at = 0;
-        while (end + 8 <= count && rows[end + 7] == row) end += 8;
-        while (end < count && rows[end] == row) ++end;
+        const Index end = end_of_row(p.entries, row, begin);
+        Index at = 0;
         T* out = p.out + row * p.length;
         if (p.length < width<T>) sum_narrow_entries(p, begin, end, out), at = p.length;
         for (; at + 4 * width<T> <= p.length; at += 4 * width<T>) sum_entries<4>(p, begin, end, at, Whole{}, out);
@@ -154,18 +173,95 @@ void run(const SampledProduct<T>& p) {
     });
 }
 
+// Terms are compared in double precision, where no product of floats overflows or vanishes.
+template <class T>
+void find_extremes(const ExtremeTerms<T>& p, Index first_row, Index end_row) {
+    using V = Vec<double>;
+    const auto widened = [](Vec<T> whole) INLINE_LAMBDA {
+        Vec<T, width<double>> low;
+        __builtin_memcpy(&low, &whole, sizeof low);
+        return __builtin_convertvector(low, V);
+    };
+    const auto [count, rows, columns] = p.entries;
+    const double sign = p.is_maximum ? 1 : -1;
+    Index begin = std::lower_bound(rows, rows + count, first_row) - rows;
+    for (Index row = first_row; row < end_row; ++row) {
+        const Index end = end_of_row(p.entries, row, begin);
+        p.has_terms[row] = end > begin;
+        for (Index at = 0; at < p.length; at += width<double>) {
+            const Index lanes = std::min(width<double>, p.length - at);
+            // Only `best` is carried from term to term, and a NaN is looked for apart, so the chain is one maximum.
+            V best = splat<V>(-infinity<double>);
+            Ints<V> winner = Ints<V>{} + begin, first_nan = Ints<V>{} + count, entry = winner;
+            for (Index k = begin; k < end; ++k, entry += 1) {
+                const V term = widened(load(p.dense + columns[k] * p.length + at, lanes)) * (sign * p.values[k]);
+                const Ints<V> if_nan = term != term ? entry : first_nan;
+                first_nan = if_nan < first_nan ? if_nan : first_nan;
+                winner = term > best ? entry : winner;
+                best = term > best ? term : best;
+            }
+            winner = first_nan == count ? winner : first_nan;
+            for (Index lane = 0, place = row * p.length + at; lane < lanes; ++lane, ++place) {
+                p.winners[place] = end > begin ? winner[lane] : 0;
+                p.sources[place] = columns[p.winners[place]];
+            }
+        }
+        begin = end;
+    }
+}
+
+template <class T>
+void run(const ExtremeTerms<T>& p) {
+    const int threads = threads_for(2 * double(p.entries.count + p.height) * cycles_per_entry<T>(p.length));
+    parallel_ranges(p.height, threads, 1, [&](Index begin, Index end, int) { find_extremes(p, begin, end); });
+}
+
+template <class T>
+void run(const GroupSoftmax<T>& p) {
+    const Workspace<T> peak_memory(p.group_count);
+    const Workspace<double> sums(p.group_count, 2);
+    T* peaks = peak_memory.get();
+    double *totals = sums.get(0), *pulls = sums.get(1);
+    std::fill_n(peaks, p.group_count, -infinity<T>);
+    std::fill_n(totals, p.group_count, 0), std::fill_n(pulls, p.group_count, 0);
+    const auto each = [&](const auto& body) {
+        for (Index k = 0; k < p.count; ++k) body(k, p.groups[k]);
+    };
+    each([&](Index k, Index group) { peaks[group] = std::max(peaks[group], p.values[k]); });
+    each([&](Index k, Index group) { p.out[k] = p.values[k] - peaks[group]; });
+    for_each_vector<T>(0, p.count,
+                       [&](Index at, auto lanes) { store(p.out + at, exp(load(p.out + at, lanes)), lanes); });
+    each([&](Index k, Index group) { totals[group] += p.out[k]; });
+    if (p.takes_log && !p.gradient) {
+        std::transform(totals, totals + p.group_count, totals, [](double total) { return std::log(total); });
+        return each([&](Index k, Index group) { p.out[k] = T((p.values[k] - peaks[group]) - totals[group]); });
+    }
+    each([&](Index k, Index group) { p.out[k] = T(p.out[k] / totals[group]); });
+    if (!p.gradient) return;
+    each([&](Index k, Index group) { pulls[group] += double(p.gradient[k]) * (p.takes_log ? 1 : p.out[k]); });
+    each([&](Index k, Index group) {
+        p.out[k] = T(p.takes_log ? p.gradient[k] - p.out[k] * pulls[group] : p.out[k] * (p.gradient[k] - pulls[group]));
+    });
+}
+
 // Sign bits gather the answers, so the loop has no branch.
 void run(const SurveyIndices& p) {
     const auto* indices = reinterpret_cast<const uint64_t*>(p.indices);
     const uint64_t last = p.limit - 1;
-    const Index count = p.count;
-    uint64_t outside = indices[0] | (last - indices[0]), falls = 0;
+    std::atomic<bool> are_inside{!((indices[0] | (last - indices[0])) >> 63)}, are_sorted{true};
+    const int threads = threads_for(0.6 * double(p.count));
+    parallel_tasks(threads, threads, [&](Index task, int) {
+        const Index begin = std::max<Index>(p.count * task / threads, 1), end = p.count * (task + 1) / threads;
+        uint64_t outside = 0, falls = 0;
 #pragma omp simd reduction(| : outside, falls)
-    for (Index k = 1; k < count; ++k) {
-        outside |= indices[k] | (last - indices[k]);
-        falls |= indices[k] - indices[k - 1];
-    }
-    p.are_inside = !(outside >> 63), p.are_sorted = !(falls >> 63);
+        for (Index k = begin; k < end; ++k) {
+            outside |= indices[k] | (last - indices[k]);
+            falls |= indices[k] - indices[k - 1];
+        }
+        if (outside >> 63) are_inside = false;
+        if (falls >> 63) are_sorted = false;
+    });
+    p.are_inside = are_inside, p.are_sorted = are_sorted;
 }
 
 }  // namespace
@@ -173,5 +269,7 @@ void run(const SurveyIndices& p) {
 EXPORT_PROBLEM(SurveyIndices)
 EXPORT_KERNEL(SparseProduct)
 EXPORT_KERNEL(SampledProduct)
+EXPORT_KERNEL(ExtremeTerms)
+EXPORT_KERNEL(GroupSoftmax)
 
 }  // namespace pullback::ISA

@@ -36,4 +36,26 @@ struct SampledProduct {
     T* out;
 };
 
+// For each element of a product, the entry whose term is largest or smallest, and that entry's column. The entries are
+// sorted by row. The first of equal terms wins, and so does the first NaN. A row without entries gets zeros.
+template <class T>
+struct ExtremeTerms {
+    SparseEntries entries;
+    bool is_maximum;
+    Index height, length;
+    const T *values, *dense;
+    int64_t *winners, *sources;
+    bool* has_terms;  // for each row
+};
+
+// The softmax within each group of values. Given the `gradient` of that, the gradient of the values instead.
+template <class T>
+struct GroupSoftmax {
+    Index count, group_count;
+    bool takes_log;
+    const int64_t* groups;
+    const T *values, *gradient;
+    T* out;
+};
+
 }  // namespace pullback

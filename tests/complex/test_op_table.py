@@ -73,11 +73,11 @@ def test_much_of_the_table_is_accepted():
     assert not {"relu", "floor", "maximum", "sort", "softmax 0", "erf", "nn mse_loss (3, 4)", "hypot"} & names
 
 
-def test_the_tables_name_only_primitives_that_exist():
+def test_the_traits_name_only_functions_that_exist():
     complex_samples.accepted()
     torch.nn.utils.clip_grad_norm_  # noqa: B018
-    listed = {*support.HOLOMORPHIC, *support.HERMITIAN, *support.STAND_INS, *support.ADAPTERS}
-    assert listed - PRIMITIVES.keys() == set()
+    naming = [op for op in PRIMITIVES.values() if op.complex_stand_in or op.complex_adapter]
+    assert len(naming) > 20 and all(callable(support.complex_form(op)) and not op.takes_complex for op in naming)
 
 
 def test_the_check_catches_an_op_that_drops_a_part():

@@ -174,6 +174,44 @@ def test_istft_undoes_stft():
 
 
 @pytest.mark.host
+@pytest.mark.parametrize(("n_fft", "hop"), [(64, 16), (60, 25), (33, 32)])
+@pytest.mark.parametrize("length", [None, 5, 3000, 5000])
+def test_istft_of_many_frames(n_fft, hop, length):
+    signal, window = torch.randn(2, 4800, dtype=torch.float64), torch.rand(n_fft, dtype=torch.float64) + 0.5
+    spectra = torch.stft(signal, n_fft, hop, window=window, return_complex=True)
+    found = torch.istft(spectra, n_fft, hop, window=window, length=length)
+    kept = min(found.shape[1], 4760)
+    assert found.shape[1] == (length or hop * (spectra.shape[2] - 1) + n_fft % 2)
+    assert torch.allclose(found[:, :kept], signal[:, :kept])
+
+
+def test_istft_finds_a_gap_between_many_frames():
+    window = torch.ones(8).index_fill(0, torch.tensor([1, 5]), 0)
+    with pytest.raises(RuntimeError, match="do not cover"):
+        torch.istft(torch.ones(5, 99, dtype=torch.complex64), 8, 4, window=window).tolist()
+
+
+def test_products_of_long_vectors_and_running_sums():
+    a, b = torch.randn(2, 40_001, dtype=torch.complex64)
+    x, y = (each.cpu().numpy().astype(complex) for each in (a, b))
+    assert np.allclose([torch.vdot(a, b).item(), (a @ b).item()], [np.vdot(x, y), x @ y], atol=1e-3)
+    for dim in (0, 1):
+        assert np.allclose(a[1:].view(50, -1).cumsum(dim).tolist(), x[1:].reshape(50, -1).cumsum(dim), atol=1e-5)
+
+
+@pytest.mark.parametrize("side", [5, 40])
+@pytest.mark.parametrize("scale", [1, 1e-25, 1e25])
+def test_linear_algebra_in_single_precision(side, scale):
+    root = torch.randn(side, side, dtype=torch.complex64)
+    matrix, linalg = (root @ root.mH / side + torch.eye(side)) * scale, torch.linalg
+    lopsided = matrix + matrix.triu(1)
+    for op in (linalg.inv, linalg.cholesky, linalg.svdvals, linalg.eigvalsh, lambda A: linalg.eigvalsh(A, "U")):
+        found, exact = op(lopsided), op(lopsided.cdouble())
+        assert found.dtype.to_real() is torch.float32 and (found - exact).abs().max() < 1e-5 * exact.abs().max()
+    matrix[-1] = 0
+    assert linalg.solve_ex(matrix, root).info.item() == linalg.cholesky_ex(matrix).info.item() == side
+
+
 @pytest.mark.parametrize("wrap", [lambda step: step, torch.compile], ids=["followed", "compiled"])
 def test_replay_changes_no_bit(wrap):
     def train():

@@ -9,10 +9,11 @@ from pullback import _kernels as kernels
 from pullback._core.define import PRIMITIVES
 from pullback._kernels import fourier
 from pullback._ops.complex import functions  # noqa: F401
+from pullback._ops.pointwise import trigonometry  # noqa: F401
 
 from .checks import DeclinedError, configurations, native, normal, scattered
 
-UNARY = "neg conj exp log sqrt tanh phase_factor modulus argument"
+UNARY = "neg conj exp log sqrt sin cos sinh cosh tanh phase_factor modulus argument"
 
 
 def complex_normal(rng, *shape, dtype=np.complex64):
@@ -117,6 +118,20 @@ def test_fourier_transforms(shape, axes, dtype, rng):
         check(fourier.real_to_spectrum, z.imag, axes, 0.25, flag, ulps=8)
         for n in {max(2 * shape[axes[-1]] - 2, 1), 2 * shape[axes[-1]] - 1}:
             check(fourier.spectrum_to_real, z, axes, n, 2.0, flag, ulps=8)
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((19, 12, 15), (0, 1, 2)), ((3, 34, 37), (2, 1)), ((700, 3), (1,))])
+def test_many_short_lines(shape, axes, dtype, rng):
+    test_fourier_transforms(shape, axes, dtype, rng)
+    z = complex_normal(rng, *shape, dtype=np.result_type(dtype, 1j))
+    check(fourier.transform, z, axes, False, 1.0, ulps=8)
+    check(fourier.real_to_spectrum, z.real.copy(), axes, 1.0, False, ulps=8)
+
+
+def test_a_line_that_is_not_finite_spoils_no_other(rng):
+    z = complex_normal(rng, 100, 37)
+    z[40, 3] = np.nan
+    assert np.flatnonzero(np.isnan(fourier.transform(z, (1,), False, 1.0)).any(1)).tolist() == [40]
 
 
 @pytest.mark.parametrize("columns", [0, 1, 13, 19])

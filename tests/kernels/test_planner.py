@@ -114,7 +114,16 @@ def calls(dtype):
     }
     places = np.array([1, 0, 1]), np.array([0, 1, 1])
     matrices |= {"sparse_product": (x[0], x, *places, 3), "sampled_product": (x, 2 * x, *places)}
-    matrices["sorted_keys"] = places[0], 2
+    matrices |= {
+        "extreme_terms": (x[0], x, np.array([0, 0, 2]), places[1], 3, True),
+        "group_softmax": (x[0], places[0], 2, False),
+        "group_softmax_backward": (x[1], x[0], places[0], 2, True),
+        "sorted_keys": (places[0], 2),
+        "numbered_entries": (np.stack(places), (2, 2)),
+        "matching_ranges": (*places, 2),
+        "expanded_ranges": (np.array([1, 0]), np.array([0, 2, 3]), np.array([2, 0, 1]), 3),
+        "decompressed_indices": (np.array([0, 2, 3]), places[0], 0, "sparse_csr_tensor"),
+    }
     index = np.array([[2, 0], [1, 1]])
     selections = {
         "clone": (x,),

@@ -331,3 +331,21 @@ def test_assert_close_sees_a_value_that_only_one_side_stores():
         assert_close(matrix(), matrix() + torch.eye(2, 3).to_sparse())
     with pytest.raises(AssertionError, match="layout"):
         assert_close(matrix(), matrix().to_dense())
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_an_unused_sparse_output_gets_sparse_zeros(layout):
+    class Both(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, v):
+            links = torch.sparse_coo_tensor([[5, 1, 5], [7, 10**8, 7]], v * 2, (10**6, 10**9))
+            return links.to_sparse(layout=layout), v * 3
+
+        @staticmethod
+        def backward(ctx, by_links, g):
+            assert (by_links.layout, by_links.shape, by_links._nnz()) == (layout, (10**6, 10**9), 2)
+            return 2 * by_links.values()[[1, 0, 1]] + 3 * g
+
+    v = torch.ones(3, requires_grad=True)
+    Both.apply(v)[1].sum().backward()
+    assert v.grad.tolist() == [3, 3, 3]

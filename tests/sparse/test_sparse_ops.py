@@ -157,7 +157,7 @@ def test_a_tensor_that_stores_nothing(name):
 
 
 @pytest.mark.host
-@pytest.mark.parametrize("length", [1, 3, 16, 37, 64, 117])
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 16, 37, 64, 117])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_native_products(length, dtype):
     rng = np.random.default_rng(length)
@@ -196,6 +196,31 @@ def test_the_native_sort_is_stable(count, limit):
     keys = np.random.default_rng(0).integers(0, limit, count)
     found, order = kernels.sorted_keys(keys, limit)
     assert np.array_equal(order, np.argsort(keys, kind="stable")) and np.array_equal(found, keys[order])
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("count", [0, 1, 50, 3000])
+@pytest.mark.parametrize("side", [1, 7, 300, 2**31])
+def test_native_merging_and_matching(count, side):
+    rng = np.random.default_rng(0)
+    indices = rng.integers(0, side, (2, count))[:, rng.integers(0, count or 1, count)]
+    places, firsts, numbers = np.unique(indices[0] * side + indices[1], return_index=True, return_inverse=True)
+    assert_close(kernels.merged(indices, (side, side)), (np.stack(np.divmod(places, side)), numbers, firsts))
+    right = indices[0, ::20].copy()
+    for left in (indices[0], np.sort(indices[0]), indices[1]):
+        assert_close(kernels.pairs(left, right, side), np.nonzero(left[:, None] == right))
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_csc])
+@pytest.mark.parametrize("reduce", ["amax", "amin"])
+def test_the_first_extreme_term_or_nan_wins(layout, reduce):
+    nan, sign = float("nan"), 1 if reduce == "amax" else -1
+    matrix = torch.tensor([[0.0, 0, 0], [1, 1, 1], [0, 1, 0]]).to_sparse(layout=layout)
+    dense = (sign * torch.tensor([[1, 9, -np.inf], [2, nan, -np.inf], [2, nan, -np.inf]])).repeat(1, 7).requires_grad_()
+    result = torch.sparse.mm(matrix, dense, reduce)
+    assert_close(result, torch.stack([torch.zeros(21), dense[1], dense[1]]), equal_nan=True)
+    result.backward(torch.ones(3, 21))
+    assert dense.grad.tolist() == [[0, 0, 1] * 7, [2, 2, 1] * 7, [0, 0, 0] * 7]
 
 
 @pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc])

@@ -65,6 +65,8 @@ TRAITS: dict[str, Any] = {
     "keeps_terms": False,  # it copies, negates, joins or sums all its elements, so a term of a loss stays a term
     "holomorphic": False,  # its kernel and rules are right for complex operands too; see Note [Complex numbers]
     "takes_complex": False,  # so are they, but it is not holomorphic, and its rules conjugate what they must
+    "complex_stand_in": None,  # or else the function of _ops/complex/functions.py that computes it for those
+    "complex_adapter": None,  # or else the function of _ops/complex/adapters.py that is given the op and those
     "finds_nan": False,  # programs call it to test for NaN or infinity
 }
 
@@ -252,7 +254,7 @@ def linear_map(name: str, signature: str, kernel: Kernel | Function, adjoint: Fu
 
 def view(name: str, signature: str, kernel: Function, adjoint: Function, **options: Any) -> Primitive:
     """A linear map whose result shares the memory of its first argument."""
-    return linear_map(name, signature, kernel, adjoint, is_view=True, **options)
+    return linear_map(name, signature, kernel, adjoint, is_view=True, **({"holomorphic": True} | options))
 
 
 def bilinear(name: str, signature: str, kernel: Kernel | Function, *adjoints: Function, **options: Any) -> Primitive:

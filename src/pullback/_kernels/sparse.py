@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from . import checks
 from .dispatch import Kernel, tuned
 from .reference import Array, Namespace, Shape
 from .reference.rows import add_at
@@ -59,20 +60,20 @@ def _keys(xp: Namespace, indices: Array, sizes: Shape) -> Array:
     return keys
 
 
-def _merged(xp: Namespace, indices: Array, sizes: Shape) -> tuple[Array, Array, Array]:
-    """The distinct indices in order, the number among them of each entry, and the first entry that has each."""
-    keys, limit = _keys(xp, indices, sizes), math.prod(sizes)
-    if xp is np and limit <= 2 * len(keys):  # a table of all the places is quicker than a sort
-        first_at = np.full(limit, len(keys))
-        np.minimum.at(first_at, keys, np.arange(len(keys)))
-        is_taken = first_at < len(keys)
-        firsts = first_at[is_taken]
-        return indices.take(firsts, 1), (is_taken.cumsum() - 1).take(keys), firsts
-    keys, order = sorted_keys(keys, limit)
+def _numbered(xp: Namespace, indices: Array, sizes: Shape) -> tuple[Array, Array, Array]:
+    """The number of each entry among the distinct places, the first entry at each and then zeros, and their count."""
+    keys, order = sorted_keys(_keys(xp, indices, sizes), math.prod(sizes))
     is_first = xp.empty(len(keys), bool)
     is_first[:1], is_first[1:] = True, keys[1:] != keys[:-1]
-    firsts, numbers = order[is_first], xp.empty_like(order)
-    numbers[order] = xp.arange(len(keys)) if len(firsts) == len(keys) else is_first.cumsum() - 1
+    found, numbers, firsts = order[is_first], xp.empty_like(order), xp.zeros_like(order)
+    numbers[order], firsts[: len(found)] = is_first.cumsum() - 1, found
+    return numbers, firsts, xp.full((), len(found), xp.int64)
+
+
+def _merged(xp: Namespace, indices: Array, sizes: Shape) -> tuple[Array, Array, Array]:
+    """The distinct indices in order, the number among them of each entry, and the first entry that has each."""
+    numbers, firsts, count = numbered(indices, sizes)
+    firsts = firsts[: int(count)].copy()
     return indices.take(firsts, 1), numbers, firsts
 
 
@@ -92,20 +93,43 @@ def _lines(xp: Namespace, offsets: Array, count: int) -> Array:
     return xp.searchsorted(offsets, xp.arange(count), side="right").astype(xp.int64) - 1
 
 
-def _pairs(xp: Namespace, left: Array, right: Array, limit: int) -> tuple[Array, Array]:
-    """Each i and j at which left[i] == right[j], in the order of i and then of j. The keys are below `limit`."""
+def _decompressed(xp: Namespace, offsets: Array, plain: Array, axis: int, name: str) -> Array:
+    """The rows and columns of CSR, if `axis` is 0, or else of CSC."""
+    complaint = f"{name}(): the compressed indices must rise from 0 to the number of values, {len(plain)}"
+    if not len(offsets):
+        raise RuntimeError(complaint)
+    rises = (offsets[1:] >= offsets[:-1]).all() & (offsets[0] == 0) & (offsets[-1] == len(plain))
+    checks.require(rises, lambda _: RuntimeError(complaint))
+    return xp.stack([_lines(xp, offsets, len(plain)), plain][:: -1 if axis else 1])
+
+
+def _divisors(xp: Namespace, lines: Array, count: int) -> Array:
+    """A column with the number of entries in each of `count` lines, or 1 if it has none."""
+    return xp.maximum(xp.diff(_offsets(xp, xp.sort(lines), count)), 1).reshape(count, 1)
+
+
+def _matching_ranges(xp: Namespace, left: Array, right: Array, limit: int) -> tuple[Array, Array, Array]:
+    """The j at which right[j] is left[i] lie in `order` from starts[i] on. There are offsets[i + 1] - offsets[i]."""
     keys, order = sorted_keys(right, limit)
-    if limit <= 16 * (len(left) + len(right)):  # a table is quicker than a search
-        table = _offsets(xp, keys, limit)
-        starts, ends = table[left], table[1:][left]
-    else:
-        starts, ends = xp.searchsorted(keys, left), xp.searchsorted(keys, left, side="right")
+    starts, ends = xp.searchsorted(keys, left), xp.searchsorted(keys, left, side="right")
     offsets = xp.zeros(len(left) + 1, xp.int64)
     offsets[1:] = xp.cumsum(ends - starts)
-    lefts = _lines(xp, offsets, int(offsets[-1]))
-    places = (starts - offsets[:-1]).take(lefts)
-    places += xp.arange(len(lefts))
-    return lefts, order.take(places)
+    return starts.astype(xp.int64), offsets, order
+
+
+def _expanded_ranges(xp: Namespace, starts: Array, offsets: Array, order: Array, count: int) -> tuple[Array, Array]:
+    lefts = _lines(xp, offsets, count)
+    return lefts, order.take((starts - offsets[:-1]).take(lefts) + xp.arange(count))
+
+
+def _pairs(xp: Namespace, left: Array, right: Array, limit: int) -> tuple[Array, Array]:
+    """Each i and j at which left[i] == right[j], in the order of i and then of j. The keys are below `limit`."""
+    starts, offsets, order = matching_ranges(left, right, limit)
+    return expanded_ranges(starts, offsets, order, int(offsets[-1]))
+
+
+def _lists(*counts: int) -> tuple[Layout, ...]:
+    return tuple([Layout((count,), INT64) for count in counts])
 
 
 sparse_product = tuned(
@@ -118,7 +142,28 @@ sampled_product = tuned(
 )
 sorted_keys = tuned("sorted_keys", _sorted_keys, widen=False, spec=Spec(lambda keys, limit: (same(keys), same(keys))))
 keys = Kernel("sparse_keys", _keys, spec=Spec(lambda indices, sizes: Layout(indices.shape[1:], INT64)))
+numbered = tuned(
+    "numbered_entries",
+    _numbered,
+    widen=False,
+    spec=Spec(lambda indices, sizes: (*_lists(indices.shape[1], indices.shape[1]), Layout((), INT64))),
+)
 merged = Kernel("merged_entries", _merged, spec=SHAPED_BY_VALUES)
 offsets = Kernel("line_offsets", _offsets, spec=Spec(lambda lines, count: Layout((count + 1,), INT64)))
-lines = Kernel("entry_lines", _lines, spec=Spec(lambda offsets, count: Layout((count,), INT64)))
+divisors = Kernel("line_divisors", _divisors, spec=Spec(lambda lines, count: Layout((count, 1), INT64)))
+decompressed = tuned(
+    "decompressed_indices",
+    _decompressed,
+    widen=False,
+    spec=Spec(lambda offsets, plain, axis, name: Layout((2, plain.shape[0]), INT64)),
+)
+matching_ranges = tuned(
+    "matching_ranges",
+    _matching_ranges,
+    widen=False,
+    spec=Spec(lambda left, right, limit: _lists(left.shape[0], left.shape[0] + 1, right.shape[0])),
+)
+expanded_ranges = tuned(
+    "expanded_ranges", _expanded_ranges, widen=False, spec=Spec(lambda starts, offsets, order, n: _lists(n, n))
+)
 pairs = Kernel("equal_pairs", _pairs, spec=SHAPED_BY_VALUES)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from pullback._core import Tensor
-from pullback._core.native import Flag, Point, Shell, attach_feature
+from pullback._core import Size, Tensor, dtypes
+from pullback._core.native import Flag, Point, Shell, attach_feature, nothing
+from pullback._kernels.device import Device
 from pullback._ops.overriding import NoArrayError, Op
 
 
@@ -27,6 +29,10 @@ class NoArray(Shell):
     def has_changed_in(self, live: Tensor) -> bool:
         """Of a saved shell: whether `live` no longer holds what was saved."""
         raise NotImplementedError
+
+    def unused_gradient(self, shape: Size, dtype: dtypes.dtype, device: Device) -> Callable[[], Tensor]:
+        """What makes the zeros that a Function gets for this output, if nothing uses it. It holds no values."""
+        return functools.partial(nothing, shape, dtype, device)
 
     def refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise NoArrayError(self.problem(), self.take_over)

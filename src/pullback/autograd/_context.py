@@ -29,7 +29,7 @@ class FunctionCall:
 
     needs_input_grad: tuple[bool, ...]
     input_shapes: Sequence[tuple[int, ...] | None]
-    output_kinds: Sequence[Any] = ()  # (shape, dtype, device), or None for what is not a tensor
+    output_kinds: Sequence[Any] = ()  # (shape, dtype, device); for a shell, what makes its zeros; or else None
     watch: DependencyWatch  # only if the call is traced
     to_save: tuple[Tensor | None, ...] = ()
     for_forward: tuple[Tensor | None, ...] = ()
@@ -189,7 +189,7 @@ class BackwardCFunction(FunctionCtx, Node):
         call, function = self._call, self._function
         if call.materialize and (len(gradients) > 1 or gradients[0] is None):
             gradients = tuple(
-                nothing(*kind) if gradient is None and kind else gradient
+                gradient if gradient is not None or not kind else kind() if callable(kind) else nothing(*kind)
                 for gradient, kind in zip(gradients, call.output_kinds)
             )
         moving = bool(forward_mode.open_levels)

@@ -53,7 +53,8 @@ def attach_returned(Node node not None, call, tuple args not None, list outputs 
             kinds.append(None)
             continue
         given = <TensorBase>outputs[index]
-        kinds.append((shape_of(given), given.dtype, device_holding(given)))
+        kind = (shape_of(given), given.dtype, device_holding(given))
+        kinds.append(given.array.unused_gradient(*kind) if is_shell(given) else kind)
         output = tensor_on(given.array, given.storage)
         output.levels, output.size = given.levels, given.size
         if Py_TYPE(given) != TENSOR_TYPE:

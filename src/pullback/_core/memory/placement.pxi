@@ -17,7 +17,7 @@ cdef class Placement:
 
 
 cdef class Shell:
-    """A subclass gives `apply(primitive, args)`, `apply_in_place(primitive, args)` and `blank_alias(tensor)`."""
+    """A subclass gives `apply`, `apply_in_place`, `blank_alias` and `unused_gradient`; see `_ops/shells.py`."""
 
     cdef Placement placement
     cdef readonly object dtype

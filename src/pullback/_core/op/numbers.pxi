@@ -4,14 +4,20 @@
 cdef object INT32 = dtypes.int32, UINT8 = dtypes.uint8
 
 
+cdef inline bint fits_float32(double value) noexcept:
+    return 1e-37 < fabs(value) < 1e38 or not value
+
+
 cdef inline bint plainly_fits(object value, object dtype) except -1:
     """Whether `value` is a number that `dtype` holds without overflow, and that no kernel converts otherwise."""
     if type(value) is float:
-        return dtype is FLOAT64 or (dtype is FLOAT32 and (1e-37 < fabs(<double>value) < 1e38 or not <double>value))
+        return dtype is FLOAT64 or ((dtype is FLOAT32 or is_complex_dtype(dtype)) and fits_float32(value))
+    if type(value) is complex:
+        return is_complex_dtype(dtype) and fits_float32(value.real) and fits_float32(value.imag)
     if type(value) is not int and value is not True and value is not False:
         return False
     cdef Py_ssize_t whole = PyNumber_AsSsize_t(value, NULL)
-    if dtype is FLOAT32 or dtype is FLOAT64 or dtype is INT64 or dtype is INT32:
+    if dtype is FLOAT32 or dtype is FLOAT64 or dtype is INT64 or dtype is INT32 or is_complex_dtype(dtype):
         return -(1 << 30) < whole < 1 << 30
     return 0 <= whole <= (255 if dtype is UINT8 else 1)
 
@@ -22,7 +28,7 @@ cpdef TensorBase plainly_filled(tuple shape, object value, object dtype, object 
         return None
     cdef tuple args = (shape, value, dtype.numpy)
     cdef TensorBase tensor = new_tensor(FULL.run(args) if device is HOST else FULL.on(device, *args))
-    if type(value) is float or (value != 0 and value != 1):
+    if type(value) is float or type(value) is complex or (value != 0 and value != 1):
         note_return(tensor, thread_state())
     return tensor
 
@@ -39,7 +45,7 @@ cdef tuple kinds_among(Primitive primitive, tuple args):
             value = args[position]
             if is_tensor(value):
                 kinds += ((<TensorBase>value).dtype, rank_of(<TensorBase>value) > 0)
-            elif type(value) is float or type(value) is int or value is True or value is False:
+            elif type(value) is float or type(value) is int or type(value) is complex or type(value) is bool:
                 kinds.append(type(value))
             else:
                 return None
@@ -54,7 +60,7 @@ cdef tuple converted_to(object dtype, Primitive primitive, tuple args):
     for position in range(len(args)):
         if primitive.promoted_mask & bit_for(primitive, position):
             if is_tensor(args[position]):
-                takes_numbers = dtype is FLOAT32 or dtype is FLOAT64 or dtype is INT64
+                takes_numbers = dtype is FLOAT32 or dtype is FLOAT64 or dtype is INT64 or is_complex_dtype(dtype)
             elif not plainly_fits(args[position], dtype):
                 return None
     for position in range(len(args)):
@@ -63,7 +69,7 @@ cdef tuple converted_to(object dtype, Primitive primitive, tuple args):
             continue
         if is_tensor(value):
             operands[position] = value if (<TensorBase>value).dtype is dtype else apply(linked.cast, (value, dtype))
-        elif takes_numbers and not primitive.wrapped_mask & bit_for(primitive, position):
+        elif takes_numbers and type(value) is not complex and not primitive.wrapped_mask & bit_for(primitive, position):
             operands[position] = int(value) if dtype is INT64 else float(value)
         else:
             operands[position] = plainly_filled((), value, dtype, HOST)
@@ -81,6 +87,6 @@ def promote_as_before(promote, Primitive primitive not None, tuple args not None
     for position in range(0 if operands is None or kinds is None else len(operands)):
         value = operands[position]
         if primitive.promoted_mask & bit_for(primitive, position) and is_tensor(value):
-            if not is_narrow(<TensorBase>value) and not (<TensorBase>value).dtype.is_complex:
+            if not is_narrow(<TensorBase>value):
                 common_dtypes[kinds] = (<TensorBase>value).dtype
     return operands

@@ -150,8 +150,8 @@ cdef TensorBase apply_in_place(Primitive primitive, tuple given):
         return first_shell(given).apply_in_place(primitive, given)
     if args is None:
         return overwrite(target, primitive.apply_widened(primitive, given))
-    if flags & HAS_COMPLEX and not primitive.takes_complex and (form := linked.for_complex(primitive)) is not primitive:
-        return overwrite(target, form(*args))
+    if flags & HAS_COMPLEX and not primitive.takes_complex:
+        return overwrite(target, linked.for_complex(primitive)(*args))
     cdef bint recorded = check_write(target, flags & HAS_GRAD, state)
     if args[0] is not target or needs_own_result(primitive, args, flags, recorded, state):
         return overwrite(target, run_op(primitive, args, flags, False, state))

@@ -1,4 +1,7 @@
-"""What stands in for the real ops whose formulas compare numbers or take their signs."""
+"""What stands in for the real ops whose formulas compare numbers or take their signs.
+
+A primitive names one of these as its `complex_stand_in`.
+"""
 
 from __future__ import annotations
 
@@ -100,6 +103,16 @@ def sigmoid(z: Tensor) -> Tensor:
     is_left = z.real < 0
     small = z.where(is_left, -z).exp()
     return small.where(is_left, 1) / (1 + small)
+
+
+def silu(z: Tensor) -> Tensor:
+    return z * sigmoid(z)
+
+
+def slogdet(A: Tensor) -> Any:
+    from pullback._ops.linalg.eigenvalues import complex_slogdet
+
+    return complex_slogdet(A)
 
 
 def logaddexp(a: Tensor, b: Tensor) -> Tensor:

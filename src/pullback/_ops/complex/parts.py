@@ -37,6 +37,7 @@ _as_real: Primitive = view(
     lambda xp, x: parts_of(x),
     lambda g: paired(g),
     batch=lambda x: _as_real(x),
+    holomorphic=False,
     takes_complex=True,
 )
 _as_complex: Primitive = view(
@@ -46,6 +47,7 @@ _as_complex: Primitive = view(
     lambda g: _as_real(g),
     batch=lambda x: _as_complex(x) if _can_be_paired(x) else paired(x),
     any_layout=paired,
+    holomorphic=False,
 )
 _conj: Primitive = pointwise(
     "conj",

@@ -35,11 +35,13 @@ def _copy(name: str, signature: str, kernel: Any, **options: Any) -> Primitive:
 _to_dtype = kernels.tuned(
     "to_copy", lambda xp, x, dtype: kernels.cast(x, dtype.numpy), widen=False, spec=_CAST, is_composite=True
 )
-_cast = links.cast = _copy("to_copy", "self dtype", _to_dtype, is_cast=True)
-_transfer = links.transfer = _copy("transfer", "self place", transfer, is_transfer=True, node="ToCopyBackward0")
+_cast = links.cast = _copy("to_copy", "self dtype", _to_dtype, is_cast=True, complex_adapter="converted")
+_transfer = links.transfer = _copy(
+    "transfer", "self place", transfer, is_transfer=True, node="ToCopyBackward0", holomorphic=True
+)
 _same_order = kernels.tuned("clone", lambda xp, x: kernels.cast(x, x.dtype), widen=False, spec=_CAST, is_composite=True)
-_clone = links.clone = _copy("clone", "self", _same_order, keeps_terms=True)
-_compact = _copy("contiguous", "self", kernels.copy, keeps_terms=True, node="CloneBackward0")
+_clone = links.clone = _copy("clone", "self", _same_order, keeps_terms=True, holomorphic=True)
+_compact = _copy("contiguous", "self", kernels.copy, keeps_terms=True, node="CloneBackward0", holomorphic=True)
 
 
 def _with_channels_inside(xp: Any, x: Array) -> Array:

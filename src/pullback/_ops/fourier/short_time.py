@@ -11,11 +11,12 @@ from pullback._ops.complex.parts import view_as_real
 from pullback._ops.creation.factories import arange, zeros
 from pullback._ops.export import export
 from pullback._ops.fourier import transforms
-from pullback._ops.indexing.subscripts import put_add
+from pullback._ops.indexing.subscripts import put_add, slice_add
 from pullback._ops.shape.arranging import constant_pad_nd
 from pullback._ops.shape.joining import cat
 
 _SMALLEST_OVERLAP = 1e-11  # of the squared windows, below which a sample cannot be recovered
+_SAMPLES_PER_ADDITION = 2000  # from which adding slices of the frames is quicker than adding by index
 
 
 def _padded(signal: Tensor, width: int, mode: str) -> Tensor:
@@ -90,10 +91,38 @@ def stft(
 
 
 def _overlapped(frames: Tensor, hop: int) -> Tensor:
+    """The sum of frames that start `hop` apart."""
     *batch, count, width = frames.shape
-    places = arange(count, device=frames.device).unsqueeze(1) * hop + arange(width, device=frames.device)
-    blank = zeros(*batch, width + hop * (count - 1), dtype=frames.dtype, device=frames.device)
-    return put_add.consuming(blank, frames, len(batch), places)
+    parts, length = -(-width // hop), width + hop * (count - 1)
+    if frames.numel() < parts * _SAMPLES_PER_ADDITION:
+        places = arange(count, device=frames.device).unsqueeze(1) * hop + arange(width, device=frames.device)
+        blank = zeros(*batch, length, dtype=frames.dtype, device=frames.device)
+        return put_add.consuming(blank, frames, len(batch), places)
+    rows = frames.new_zeros(*batch, count + parts - 1, hop)  # the signal, with a row for each hop
+    for shift, part in enumerate(frames.split(hop, -1)):
+        rows = slice_add.consuming(rows, part, (..., slice(shift, shift + count), slice(part.shape[-1])))
+    return rows.flatten(-2)[..., :length]
+
+
+def _gains(weights: Tensor, hop: int, count: int, start: int, end: int) -> Tensor:
+    """What each frame is multiplied by before they are added up. The samples from `start` to `end` must be covered.
+
+    Away from both ends all frames have the same gains, so those are worked out for a shorter signal.
+    """
+    n_fft = len(weights)
+    margin, cut_off = -(-n_fft // hop), max(count - end // hop, 0)
+    repeats = max(count - cut_off - 2 * margin - 1, 0)
+    wide = weights.to(dtypes.promote_types(weights.dtype, dtypes.float64))
+    peak = constant(wide).abs().amax()  # the square of a large window could overflow
+    relative = wide / peak
+    overlap = _overlapped(relative.square().expand(count - repeats, n_fft), hop)
+    require_true(
+        ~(constant(overlap)[start : end - repeats * hop].abs() * peak * peak < _SMALLEST_OVERLAP),  # a NaN goes on
+        "istft: the windows do not cover every sample. Use a smaller hop_length, or center=True",
+    )
+    gains = relative / overlap.masked_fill(constant(overlap) == 0, 1).unfold(0, n_fft, hop) / peak
+    gains = gains.to(dtypes.promote_types(weights.dtype, dtypes.float32))
+    return cat([gains[:margin], gains[margin].expand(repeats, n_fft), gains[margin:]]) if repeats else gains
 
 
 @export()
@@ -122,16 +151,8 @@ def istft(
     transform = transforms.full if return_complex else transforms.to_real
     frames = transform("istft", input.transpose(-2, -1), (n_fft,), -1, "ortho" if normalized else None, True)
     start = n_fft // 2 if center else 0
-    kept = slice(start, start + operator.index(length) if length is not None else -start or None)
-    wide = weights.to(dtypes.promote_types(weights.dtype, dtypes.float64))
-    peak = constant(wide).abs().amax()  # the square of a large window could overflow
-    overlap = _overlapped((wide / peak).square().expand(count, n_fft), hop)
-    require_true(
-        ~(constant(overlap)[kept].abs() * peak * peak < _SMALLEST_OVERLAP),  # a NaN goes on to the result
-        "istft: the windows do not cover every sample. Use a smaller hop_length, or center=True",
-    )
-    gains = wide / peak / overlap.masked_fill(constant(overlap) == 0, 1).unfold(0, n_fft, hop) / peak
-    signal = _overlapped(frames * gains.to(dtypes.promote_types(weights.dtype, dtypes.float32)), hop)[..., kept]
+    end = n_fft + hop * (count - 1) - start if length is None else start + operator.index(length)
+    signal = _overlapped(frames * _gains(weights, hop, count, start, end), hop)[..., start:end]
     return (
         signal
         if length is None or length == signal.shape[-1]

@@ -65,6 +65,7 @@ links.copy = primitive(
     is_assignment=True,
     node="CopyBackwards",
     spec=specs.like(0),
+    holomorphic=True,
 )
 _window = links.window = linear_map(
     "window",
@@ -73,6 +74,7 @@ _window = links.window = linear_map(
     lambda g, window: Addend(window_add, g, window),
     node="AsStridedBackward0",
     spec=Spec(lambda root, window: Layout(window.shape, window.dtype_over(root.dtype))),
+    holomorphic=True,
 )
 window_add: Primitive = primitive(
     "window_add",
@@ -83,6 +85,7 @@ window_add: Primitive = primitive(
     covering="self",
     updates=True,
     spec=_WRITES_WINDOW,
+    holomorphic=True,
 )
 
 
@@ -99,6 +102,7 @@ _window_put: Primitive = primitive(
     updates=True,
     spec=_WRITES_WINDOW,
     node="CopySlices",
+    holomorphic=True,
 )
 links.window_put = _window_put
 
@@ -117,6 +121,7 @@ _strided: Primitive = linear_map(
     is_view=True,
     any_layout=_window,
     batch=lambda x, window: _strided(x, _for_each_sample(x, window)),
+    holomorphic=True,
 )
 
 

@@ -52,6 +52,7 @@ gathered: Primitive = linear_map(
     indexing.gather,
     lambda g, axis, index: Addend(scatter_summed, g, axis, index),
     batch=lambda x, axis, index: gathered(x, axis + 1, index),
+    holomorphic=True,
 )
 scattered: Primitive = scattering(
     "scatter",
@@ -59,6 +60,7 @@ scattered: Primitive = scattering(
     lambda g, axis, index: scattered.reusing(g, none_of(g), axis, index),
     lambda g, axis, index: selected(gathered(g, axis, index), _stays(g.shape, axis, index)),
     linear="self+src",
+    holomorphic=True,
 )
 scatter_summed: Primitive = scattering(
     "scatter_add",
@@ -67,6 +69,7 @@ scatter_summed: Primitive = scattering(
     lambda g, axis, index: gathered(g, axis, index),
     linear="self+src",
     covering="self",
+    holomorphic=True,
 )
 
 

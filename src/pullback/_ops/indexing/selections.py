@@ -157,9 +157,9 @@ def _others_in_group(g: Tensor, self: Tensor, src: Tensor, axis: int, index: Ten
     return for_self.view(self.shape), for_src.view(src.shape)
 
 
-def _reducing(reduce: str, rule: Callable[..., Any], counts_self: bool = True) -> Primitive:
+def _reducing(reduce: str, rule: Callable[..., Any], counts_self: bool = True, **traits: Any) -> Primitive:
     name, kernel = f"scatter_{reduce}{'' if counts_self else '_of_src'}", getattr(kernels, f"scatter_{reduce}")
-    return scattering(name, kernel, joint=rule, inputs="self src", node="ScatterReduceBackward0")
+    return scattering(name, kernel, joint=rule, inputs="self src", node="ScatterReduceBackward0", **traits)
 
 
 def _extreme(reduce: str, counts_self: bool) -> Primitive:
@@ -178,8 +178,11 @@ _product_backward = backward_kernel(
     inputs="g_out self src",
     outputs="for_self for_src",
     linear="g_out",
+    complex_adapter="composed",
 )
-_product = _reducing("prod", lambda g, self, src, axis, index: _product_backward(g, self, src, axis, index))
+_product = _reducing(
+    "prod", lambda g, self, src, axis, index: _product_backward(g, self, src, axis, index), holomorphic=True
+)
 # By `reduce` and `include_self`.
 _REDUCTIONS = {
     (reduce, own): _extreme(reduce, own) if reduce.startswith("a") else _product if reduce == "prod" else scatter_summed

@@ -45,7 +45,7 @@ def _basic(name: str) -> Primitive:
         name,
         "self key",
         lambda xp, x, key: x[key],
-        lambda g, key: Addend(_slice_add, g, key),
+        lambda g, key: Addend(slice_add, g, key),
         batch=lambda x, key: op(x, (ALL, *key)),
         is_subscript=True,
     )
@@ -54,7 +54,7 @@ def _basic(name: str) -> Primitive:
 
 selected_place: Primitive = _basic("select")
 sliced: Primitive = _basic("slice")
-_slice_add: Primitive = primitive(
+slice_add: Primitive = primitive(
     "slice_add",
     "self value key",
     kernels.Kernel("slice_add", _add_at, spec=specs.writing(0), is_composite=True),
@@ -62,7 +62,8 @@ _slice_add: Primitive = primitive(
     linear="self+value",
     covering="self",
     updates=True,
-    batch=lambda x, value, key: _slice_add(x, value, (ALL, *key)),
+    batch=lambda x, value, key: slice_add(x, value, (ALL, *key)),
+    holomorphic=True,
 )
 
 
@@ -93,6 +94,7 @@ take: Primitive = linear_map(
     kernels.take_rows,
     lambda g, axis, indices: Addend(put_add, g, axis, *indices),
     batch=lambda x, axis, *indices: take(x, 0, *_per_sample(x, axis, indices)),
+    holomorphic=True,
 )
 put: Primitive = primitive(
     "index_put",
@@ -103,6 +105,7 @@ put: Primitive = primitive(
     promotion=Promotion.SAME,
     updates=True,
     batch=lambda x, values, axis, *indices: _batched_write(put, x, values, axis, indices),
+    holomorphic=True,
 )
 put_add: Primitive = primitive(
     "index_add",
@@ -114,6 +117,7 @@ put_add: Primitive = primitive(
     promotion=Promotion.SAME,
     updates=True,
     batch=lambda x, values, axis, *indices: _batched_write(put_add, x, values, axis, indices),
+    holomorphic=True,
 )
 
 

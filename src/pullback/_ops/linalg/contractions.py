@@ -292,6 +292,7 @@ _cross: Primitive = axiswise(
     scales=True,
     composition=_cross_in_ops,
     node="LinalgCrossBackward0",
+    holomorphic=True,
 )
 
 

@@ -18,6 +18,7 @@ from pullback._ops.linalg.matrices import (
     LinAlgError,
     by_lapack,
     identity_like,
+    in_single_precision,
     is_unused,
     lapack,
     matrix_op,
@@ -43,7 +44,14 @@ def _qr_slope(g: tuple[Tensor, Tensor], Q: Tensor, R: Tensor) -> Tensor:
 
 
 _qr: Primitive = matrix_op(
-    "qr", "A", by_lapack("qr", checked=False), _qr_slope, outputs="Q R", gives="mk, kn", is_native=True
+    "qr",
+    "A",
+    by_lapack("qr", checked=False),
+    _qr_slope,
+    outputs="Q R",
+    gives="mk, kn",
+    is_native=True,
+    takes_complex=True,
 )
 
 
@@ -68,7 +76,7 @@ def _complement_kernel(xp: Any, A: Array, basis: Array) -> Array:
     return found if xp is np and not skewed.any() else xp.where(skewed, complement(basis), found)
 
 
-_complement = matrix_op("complement", "A basis", _complement_kernel, _complement_slope, gives="mc")
+_complement = matrix_op("complement", "A basis", _complement_kernel, _complement_slope, gives="mc", takes_complex=True)
 
 
 def _completed(basis: Tensor, A: Tensor) -> Tensor:
@@ -162,8 +170,15 @@ def _eigh_slope(g: tuple[Tensor, Tensor], values: Tensor, vectors: Tensor) -> Te
     return scaled @ vectors.mH
 
 
-_eigh = matrix_op("eigh", "A triangle", by_lapack("eigh"), _eigh_slope, outputs="values vectors", gives="n=, nn")
-_eigvalsh = matrix_op("eigvalsh", "A triangle", by_lapack("eigvalsh"), gives="n=")
+def _eigvalsh_kernel(xp: Any, A: Array, triangle: str) -> Array:
+    found = in_single_precision("eigvalsh_lo" if triangle == "L" else "eigvalsh_up", A)
+    return lapack(xp, "eigvalsh", A, triangle) if found is None else found
+
+
+_eigh = matrix_op(
+    "eigh", "A triangle", by_lapack("eigh"), _eigh_slope, outputs="values vectors", gives="n=, nn", takes_complex=True
+)
+_eigvalsh = matrix_op("eigvalsh", "A triangle", _eigvalsh_kernel, gives="n=", takes_complex=True)
 
 
 class Eigh(NamedTuple):
@@ -213,11 +228,12 @@ def _svd_slope(g: tuple[Tensor, Tensor, Tensor], U: Tensor, S: Tensor, Vh: Tenso
 def lapack_svd(xp: Any, A: Array, compute_uv: bool = True) -> Any:
     if not read(xp.isfinite(A).all()):  # LAPACK may never return from these
         raise LinAlgError("linalg.svd: The algorithm failed because the input matrix contained non-finite values.")
-    return lapack(xp, "svd", A, False, compute_uv)
+    found = None if compute_uv else in_single_precision("svd", A)
+    return lapack(xp, "svd", A, False, compute_uv) if found is None else found
 
 
-_svd = matrix_op("svd", "A", lapack_svd, _svd_slope, outputs="U S Vh", gives="mk, k=, kn")
-_svdvals = matrix_op("svdvals", "A", lambda xp, A: lapack_svd(xp, A, False), gives="k=")
+_svd = matrix_op("svd", "A", lapack_svd, _svd_slope, outputs="U S Vh", gives="mk, k=, kn", takes_complex=True)
+_svdvals = matrix_op("svdvals", "A", lambda xp, A: lapack_svd(xp, A, False), gives="k=", takes_complex=True)
 
 
 class SVD(NamedTuple):

@@ -92,9 +92,16 @@ _cofactors: Primitive = matrix_op(
     _along_others,
     gives="nn",
     is_native=True,
+    holomorphic=True,
 )
 _det = matrix_op(
-    "det", "A", by_lapack("det"), lambda g, A: g[..., None, None] * _cofactors(A), gives="", is_native=True
+    "det",
+    "A",
+    by_lapack("det"),
+    lambda g, A: g[..., None, None] * _cofactors(A),
+    gives="",
+    is_native=True,
+    holomorphic=True,
 )
 _slogdet = matrix_op(
     "slogdet",
@@ -104,6 +111,7 @@ _slogdet = matrix_op(
     extras="sign",
     gives=",",
     is_native=True,
+    complex_stand_in="slogdet",
 )
 
 

@@ -31,7 +31,7 @@ def _pinv_slope(g: Tensor, A: Tensor, result: Tensor) -> Tensor:
     return left - A @ (result @ left) + right - right @ result @ A - result.mH @ g @ result.mH
 
 
-_pinv = matrix_op("pinv", "A kept", _pinv_kernel, _pinv_slope, gives="nm")
+_pinv = matrix_op("pinv", "A kept", _pinv_kernel, _pinv_slope, gives="nm", takes_complex=True)
 
 
 def _spectrum(name: str, A: Tensor, atol: Any, rtol: Any, hermitian: bool) -> tuple[Tensor, Tensor, Tensor]:

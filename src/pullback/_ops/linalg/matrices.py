@@ -19,6 +19,9 @@ from pullback._kernels.reference.complex import complex_dtype, real_dtype, wides
 from pullback._kernels.specs import Layout, Spec
 from pullback._ops.batching import padded
 from pullback._ops.creation.factories import eye
+from pullback._ops.devices import require_dense
+
+_LOOPS, _SMALL_SIDE = getattr(np.linalg, "_umath_linalg", None), 16
 
 
 class LinAlgError(RuntimeError):
@@ -38,7 +41,7 @@ def require_matrices(name: str, A: Tensor, square: bool = False, floating: bool 
 
 def _require_success(name: str, info: Array, message: str) -> None:
     """`info` holds LAPACK's status for each matrix; `message` has a place for it."""
-    if (codes := read(info)).any():
+    if np.count_nonzero(codes := read(info)):
         first = int(np.flatnonzero(codes)[0])
         element = f"(Batch element {first}): " if codes.ndim else ""
         raise LinAlgError(f"linalg.{name}: {element}{message.format(codes.flat[first])}")
@@ -62,6 +65,22 @@ def lapack(xp: Any, routine: str, A: Array, *args: Any, checked: bool = True) ->
         return part.astype(A.dtype if part.dtype.kind == "c" else real_dtype(A.dtype), "C", copy=False)
 
     return tuple(map(narrowed, result)) if isinstance(result, tuple) else narrowed(result)
+
+
+def in_single_precision(loop: str, A: Array, *others: Array) -> Array | None:
+    """The result of one of NumPy's LAPACK loops on the host's complex64, which `numpy.linalg` would widen first.
+
+    None if that does not serve, and `lapack` must: for another dtype or device, and for a result that is not finite,
+    which is how the loop reports a failure. Small matrices are widened, as the real ones are, since it costs little.
+    """
+    if A.dtype != np.complex64 or not isinstance(A, np.ndarray) or (function := getattr(_LOOPS, loop, None)) is None:
+        return None
+    if A.shape[-1] > _SMALL_SIDE:
+        result = function(A, *others)
+    else:
+        result = function(A.astype(np.complex128), *others)
+        result = result.astype(np.complex64 if result.dtype.kind == "c" else np.float32)
+    return result if np.isfinite(result).all() else None
 
 
 def by_lapack(routine: str, checked: bool = True) -> Callable[..., Any]:
@@ -121,6 +140,7 @@ def matrix_op(
 
 
 def identity_like(A: Tensor) -> Tensor:
+    require_dense(A)
     return eye(*A.shape[-2:], dtype=A.dtype, device=A.device)
 
 

@@ -11,6 +11,7 @@ from pullback._core.define import bilinear, primitive, unchanged
 from pullback._core.memory import broadcasts
 from pullback._core.native import Promotion, is_affine_map
 from pullback._core.op.widening import in_float32
+from pullback._kernels.specs import Layout, Spec
 from pullback._ops import autocast
 from pullback._ops.arguments import Number, Shape
 from pullback._ops.autocast import ARMED
@@ -72,6 +73,7 @@ product: Primitive = bilinear(
     _right_adjoint,
     batch=_batched_product,
     diagnose=_cannot_multiply,
+    holomorphic=True,
 )
 _product_add: Primitive = primitive(
     "mm_add",
@@ -84,10 +86,13 @@ _product_add: Primitive = primitive(
     alone=product,
     folded=_folded,
     node="AddmmBackward0",
+    holomorphic=True,
 )
 
 
 def _by_column(a: Tensor, vector: Tensor) -> Tensor:
+    if _are_complex_vectors(a, vector):
+        return _complex_dot(a, vector, False)
     return matmul(a, vector.unsqueeze(1)).squeeze(-1)
 
 
@@ -115,6 +120,31 @@ _matvec: Primitive = bilinear(
 )
 
 
+def _plain_complex_dot(a: Tensor, b: Tensor, conjugates: bool) -> Tensor:
+    return ((a.conj() if conjugates else a) * b).sum()
+
+
+# The product of two complex vectors, the first of which may be conjugated.
+_complex_dot: Primitive = bilinear(
+    "complex_dot",
+    "self other conjugates",
+    kernels.tuned(
+        "complex_dot",
+        lambda xp, a, b, conjugates: xp.vdot(a, b) if conjugates else xp.dot(a, b),
+        spec=Spec(lambda a, b, conjugates: Layout((), a.dtype)),
+    ),
+    lambda g, other, conjugates: g.conj() * other if conjugates else g * other.conj(),
+    lambda g, self, conjugates: g * (self if conjugates else self.conj()),
+    composition=_plain_complex_dot,
+    takes_complex=True,
+    node="DotBackward0",
+)
+
+
+def _are_complex_vectors(a: Tensor, b: Tensor) -> bool:
+    return a.dtype.is_complex and a.ndim == 1 and a.shape == b.shape
+
+
 def _linear_input_gradient(g: Tensor, weight: Tensor) -> Any:
     if g.ndim == 2:
         return Addend(_product_add, g, weight, False, False)
@@ -136,6 +166,7 @@ _linear = primitive(
     rounds_once=True,
     diagnose=lambda input, weight, bias: _cannot_multiply(_rows(input), weight.t()),
     node="AddmmBackward0",
+    holomorphic=True,
 )
 
 
@@ -250,7 +281,7 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """`(input.conj() * other).sum()`, for two vectors of one length and dtype."""
     _require_ranks("vdot", input, other, 1, 1)
-    return matmul(input.conj(), other)
+    return _complex_dot(input, other, True) if _are_complex_vectors(input, other) else matmul(input.conj(), other)
 
 
 @export("ger")

@@ -23,7 +23,7 @@ from pullback._ops.batching import axiswise
 from pullback._ops.creation.factories import arange, zeros
 from pullback._ops.export import export, function
 from pullback._ops.indexing.subscripts import take
-from pullback._ops.linalg.matrices import identity_like, lapack, matrix_op, require_matrices
+from pullback._ops.linalg.matrices import identity_like, in_single_precision, lapack, matrix_op, require_matrices
 from pullback._ops.nn.fused import backward_kernel
 from pullback._ops.shape.joining import cat
 
@@ -87,6 +87,7 @@ substitute: Primitive = matrix_op(
     read_for={"result": "A"},
     gives="nr",
     is_native=True,
+    holomorphic=True,
 )
 
 
@@ -183,6 +184,8 @@ def _is_singular(xp: Any, A: Array) -> Array:
 
 def _solve_kernel(xp: Any, A: Array, B: Array) -> tuple[Array, Array]:
     n, info = A.shape[-1], xp.zeros(A.shape[:-2], np.int32)
+    if (found := in_single_precision("solve", A, B)) is not None:
+        return found, info
     try:
         return _solution(xp, A, B), info
     except np.linalg.LinAlgError:
@@ -210,6 +213,7 @@ _solve: Primitive = matrix_op(
     gives="nr, !",
     failure=_SINGULAR,
     is_native=True,
+    holomorphic=True,
 )
 _inverse = matrix_op(
     "inv",
@@ -220,6 +224,7 @@ _inverse = matrix_op(
     gives="nn, !",
     failure=_SINGULAR,
     is_native=True,
+    holomorphic=True,
 )
 
 
@@ -269,6 +274,8 @@ def inverse(input: Tensor) -> Tensor:
 
 def _cholesky_kernel(xp: Any, A: Array) -> tuple[Array, Array]:
     info = xp.zeros(A.shape[:-2], np.int32)
+    if (L := in_single_precision("cholesky_lo", A)) is not None:
+        return L, info
     try:
         L = lapack(xp, "cholesky", A)
         if not read(xp.isnan(L).any()):
@@ -303,6 +310,7 @@ _cholesky_backward = backward_kernel(
     inputs="grad L",
     outputs="result",
     linear="grad",
+    complex_adapter="composed",
 )
 _cholesky = matrix_op(
     "cholesky",
@@ -315,6 +323,7 @@ _cholesky = matrix_op(
     "add a small multiple of the identity.",
     is_native=True,
     node="LinalgCholeskyExBackward0",
+    takes_complex=True,
 )
 
 
@@ -466,6 +475,7 @@ _lu = matrix_op(
     gives="mn, k!, !",
     failure="The matrix is singular: pivot {} is zero.",
     is_native=True,
+    holomorphic=True,
 )
 
 

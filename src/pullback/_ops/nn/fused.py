@@ -23,6 +23,7 @@ def backward_kernel(
     outputs: str,
     linear: str,
     shortcut: Callable[..., Any] | None = None,
+    **traits: Any,
 ) -> Primitive:
     """A primitive that runs `kernel` and is differentiated by recomputing `composition`.
 
@@ -62,4 +63,5 @@ def backward_kernel(
         rounds_once=True,
         scales=True,
         fills_gradients=False,
+        **traits,
     )

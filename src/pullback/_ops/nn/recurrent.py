@@ -91,6 +91,7 @@ lstm_cell = primitive(
     promotion=Promotion.SAME,
     composition=_forward,
     rounds_once=True,
+    complex_adapter="composed",
 )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from pullback import _kernels as kernels
 from pullback._core import Primitive, Tensor
@@ -20,9 +21,17 @@ tanh_backward: Primitive = floating(
     lambda g, output: tanh_backward.reusing(g, output),
     lambda g, grad, output: _minus_twice(g, grad, output),
     linear="grad",
+    holomorphic=True,
 )
 tanh = unary(
-    floating("tanh", "self", kernels.tanh, lambda g, result: tanh_backward.reusing(g, result), rounds_once=True)
+    floating(
+        "tanh",
+        "self",
+        kernels.tanh,
+        lambda g, result: tanh_backward.reusing(g, result),
+        rounds_once=True,
+        holomorphic=True,
+    )
 )
 
 
@@ -41,7 +50,12 @@ sigmoid_backward: Primitive = floating(
 )
 sigmoid = unary(
     floating(
-        "sigmoid", "self", kernels.sigmoid, lambda g, result: sigmoid_backward.reusing(g, result), rounds_once=True
+        "sigmoid",
+        "self",
+        kernels.sigmoid,
+        lambda g, result: sigmoid_backward.reusing(g, result),
+        rounds_once=True,
+        complex_stand_in="sigmoid",
     )
 )
 
@@ -198,7 +212,7 @@ def _silu_curvature(x: Tensor) -> Tensor:
     return s * (1 - s) * (2 + x * (1 - 2 * s))
 
 
-def _smooth(name: str, curvature: Callable[[Tensor], Tensor]) -> Primitive:
+def _smooth(name: str, curvature: Callable[[Tensor], Tensor], **traits: Any) -> Primitive:
     """An activation whose kernels `name` and `name_backward` read its input."""
     backward: Primitive = floating(
         f"{name}_backward",
@@ -208,12 +222,14 @@ def _smooth(name: str, curvature: Callable[[Tensor], Tensor]) -> Primitive:
         lambda g, grad, self: g * grad * curvature(self),
         linear="grad",
     )
-    return floating(name, "self", getattr(kernels, name), lambda g, self: backward.reusing(g, self), rounds_once=True)
+    return floating(
+        name, "self", getattr(kernels, name), lambda g, self: backward.reusing(g, self), rounds_once=True, **traits
+    )
 
 
 gelu = _smooth("gelu", _gelu_curvature)
 gelu_tanh = _smooth("gelu_tanh", _gelu_tanh_curvature)
-silu = _smooth("silu", _silu_curvature)
+silu = _smooth("silu", _silu_curvature, complex_stand_in="silu")
 hardswish = _smooth("hardswish", lambda x: (x.abs() < 3).to(x.dtype) / 3)
 
 selu = _smooth("selu", lambda x: (SELU_SCALE * SELU_ALPHA * x.clamp_max(0).exp()).masked_fill(x > 0, 0))

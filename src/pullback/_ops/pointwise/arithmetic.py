@@ -19,9 +19,27 @@ from pullback._ops.pointwise.rounding import rounded_quotient
 from pullback._ops.precision import with_float32_result
 
 _BOTH = "self other"
-_add = pointwise("add", _BOTH, kernels.add, unchanged, unchanged, numbers=_BOTH, linear="self+other", is_addition=True)
+_add = pointwise(
+    "add",
+    _BOTH,
+    kernels.add,
+    unchanged,
+    unchanged,
+    numbers=_BOTH,
+    linear="self+other",
+    is_addition=True,
+    holomorphic=True,
+)
 _sub = pointwise(
-    "sub", _BOTH, kernels.sub, unchanged, lambda g: -g, numbers=_BOTH, linear="self+other", is_addition=True
+    "sub",
+    _BOTH,
+    kernels.sub,
+    unchanged,
+    lambda g: -g,
+    numbers=_BOTH,
+    linear="self+other",
+    is_addition=True,
+    holomorphic=True,
 )
 _add_scaled = pointwise(
     "add_scaled",
@@ -32,6 +50,7 @@ _add_scaled = pointwise(
     linear="self+other",
     is_addition=True,
     node="AddBackward0",
+    holomorphic=True,
 )
 _mul: Primitive = pointwise(
     "mul",
@@ -42,6 +61,7 @@ _mul: Primitive = pointwise(
     numbers=_BOTH,
     linear=_BOTH,
     is_product=True,
+    holomorphic=True,
 )
 _div: Primitive = floating(
     "div",
@@ -52,9 +72,17 @@ _div: Primitive = floating(
     numbers=_BOTH,
     linear="self",
     is_product=True,
+    holomorphic=True,
 )
 _neg: Primitive = pointwise(
-    "neg", "self", kernels.neg, lambda g: _neg.reusing(g), linear="self", scales=False, keeps_terms=True
+    "neg",
+    "self",
+    kernels.neg,
+    lambda g: _neg.reusing(g),
+    linear="self",
+    scales=False,
+    keeps_terms=True,
+    holomorphic=True,
 )
 links.add, links.sub, links.mul, links.div, links.neg = _add, _sub, _mul, _div, _neg
 add_consuming, mul_consuming = _add.consuming, _mul.consuming
@@ -72,13 +100,17 @@ def _rsqrt_slope(g: Tensor, result: Tensor) -> Tensor:
 
 
 neg = unary(_neg, "negative")
-sign = unary(pointwise("sign", "self", kernels.sign, flat), "sgn")
+sign = unary(pointwise("sign", "self", kernels.sign, flat, complex_stand_in="phase_factor"), "sgn")
 abs = unary(
-    pointwise("abs", "self", kernels.abs, lambda g, self: g * sign(self), rounds_once=True), "absolute", "__abs__"
+    pointwise("abs", "self", kernels.abs, lambda g, self: g * sign(self), rounds_once=True, complex_stand_in="modulus"),
+    "absolute",
+    "__abs__",
 )
-sqrt = unary(floating("sqrt", "self", kernels.sqrt, lambda g, result: g / (2 * result)))
-rsqrt = unary(floating("rsqrt", "self", kernels.rsqrt, _rsqrt_slope))
-reciprocal = unary(floating("reciprocal", "self", kernels.reciprocal, lambda g, result: -g * result * result))
+sqrt = unary(floating("sqrt", "self", kernels.sqrt, lambda g, result: g / (2 * result), holomorphic=True))
+rsqrt = unary(floating("rsqrt", "self", kernels.rsqrt, _rsqrt_slope, holomorphic=True))
+reciprocal = unary(
+    floating("reciprocal", "self", kernels.reciprocal, lambda g, result: -g * result * result, holomorphic=True)
+)
 
 
 @export("__pos__")
@@ -213,6 +245,7 @@ _power = pointwise(
     numbers="exponent",
     exact_numbers=True,
     node="PowBackward0",
+    holomorphic=True,
 )
 
 
@@ -231,7 +264,14 @@ def _pow_log_slope(g: Tensor, self: Tensor, exponent: Tensor, logs: int) -> Tens
 
 
 _pow = pointwise(
-    "pow", "self exponent", kernels.pow, _base_slope, _exponent_slope, exact_numbers=True, node="PowBackward1"
+    "pow",
+    "self exponent",
+    kernels.pow,
+    _base_slope,
+    _exponent_slope,
+    exact_numbers=True,
+    node="PowBackward1",
+    holomorphic=True,
 )
 # x ** e * log(x) ** k, the k-th derivative of a power by its exponent. Its limit at x = 0 is 0 for e > 0.
 _pow_log: Primitive = floating(
@@ -240,6 +280,7 @@ _pow_log: Primitive = floating(
     lambda xp, x, e, logs: xp.where((x == 0) & (e > 0), 0, x**e * xp.log(x) ** logs),
     _pow_log_slope,
     lambda g, self, exponent, logs: g * _pow_log(self, exponent, logs + 1),
+    holomorphic=True,
 )
 
 
@@ -251,6 +292,7 @@ _exponential = with_float32_result(
         None,
         lambda g, result, base: mul_reusing(g, result * math.log(base)),
         node="PowBackward2",
+        holomorphic=True,
     )
 )
 
@@ -289,6 +331,7 @@ _addcmul = pointwise(
     unchanged,
     lambda g, tensor2, value: g * (tensor2 if value == 1 else tensor2 * value),
     lambda g, tensor1, value: g * (tensor1 if value == 1 else tensor1 * value),
+    holomorphic=True,
 )
 _addcdiv = floating(
     "addcdiv",
@@ -297,6 +340,7 @@ _addcdiv = floating(
     unchanged,
     lambda g, tensor2, value: g * (value / tensor2),
     lambda g, tensor1, tensor2, value: _quotient_slope(g * value, tensor1, tensor2),
+    holomorphic=True,
 )
 
 
@@ -309,6 +353,7 @@ _scaled_product: Primitive = pointwise(
     lambda g, self, scale: scaled_product(self, g, scale),
     linear="self other",
     node="MulBackward0",
+    holomorphic=True,
 )
 
 
@@ -364,6 +409,7 @@ _lerp = floating(
     lambda g, weight: g * weight,
     lambda g, self, end: g * (end - self),
     numbers="weight",
+    holomorphic=True,
 )
 
 

@@ -24,7 +24,9 @@ for _name, _aliases in {
     "gt": ("greater",),
     "ge": ("greater_equal",),
 }.items():
-    _comparison = pointwise(_name, "self other", getattr(kernels, _name), finds_nan=_name == "ne")
+    _comparison = pointwise(
+        _name, "self other", getattr(kernels, _name), finds_nan=_name == "ne", takes_complex=_name in ("eq", "ne")
+    )
     operator(_name, binary(_comparison, *_aliases), reflected=False)
 members(__hash__=object.__hash__)
 
@@ -35,14 +37,24 @@ def _shift(name: str) -> Any:
 
 
 for _name in ("and", "or", "xor"):
-    binary(pointwise(f"logical_{_name}", "self other", ufunc(f"logical_{_name}"), spec=specs.PREDICATE))
+    binary(
+        pointwise(
+            f"logical_{_name}",
+            "self other",
+            ufunc(f"logical_{_name}"),
+            spec=specs.PREDICATE,
+            complex_adapter="on_truths",
+        )
+    )
     operator(_name, binary(pointwise(f"bitwise_{_name}", "self other", ufunc(f"bitwise_{_name}"))))
 operator("lshift", binary(pointwise("bitwise_left_shift", "self other", _shift("left_shift"))))
 operator("rshift", binary(pointwise("bitwise_right_shift", "self other", _shift("right_shift"))))
-unary(pointwise("logical_not", "self", ufunc("logical_not"), spec=specs.PREDICATE))
+unary(pointwise("logical_not", "self", ufunc("logical_not"), spec=specs.PREDICATE, complex_adapter="on_truths"))
 unary(pointwise("bitwise_not", "self", ufunc("invert")), "__invert__")
 for _name in ("isnan", "isinf", "isfinite"):
-    unary(pointwise(_name, "self", ufunc(_name), spec=specs.PREDICATE, finds_nan=True), in_place=False)
+    unary(
+        pointwise(_name, "self", ufunc(_name), spec=specs.PREDICATE, finds_nan=True, holomorphic=True), in_place=False
+    )
 
 
 def selected(g: Tensor, mask: Tensor) -> Tensor:
@@ -62,11 +74,12 @@ _where: Primitive = pointwise(
     selects=True,
     scales=False,
     passes_reach=False,
+    holomorphic=True,
 )
 # This gives zero outside the mask even for a NaN, as the flat side of clamp does. Unlike selection, it does not cut
 # those elements off, so a later rule may still turn the zero into a NaN.
 keep: Primitive = pointwise(
-    "keep", "self mask", kernels.keep, lambda g, mask: keep(g, mask), linear="self", scales=False
+    "keep", "self mask", kernels.keep, lambda g, mask: keep(g, mask), linear="self", scales=False, holomorphic=True
 )
 
 
@@ -219,6 +232,7 @@ _isclose = pointwise(
     promoted="self other",
     numbers="",
     spec=specs.PREDICATE,
+    holomorphic=True,
 )
 _equal = primitive(
     "equal",
@@ -226,6 +240,7 @@ _equal = primitive(
     kernels.tuned("equal", lambda xp, a, b: kernels.eq(a, b).all(), widen=False, spec=specs.VERDICT),
     promotion=Promotion.COMMON,
     promoted="self other",
+    holomorphic=True,
 )
 
 

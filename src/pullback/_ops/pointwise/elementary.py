@@ -9,14 +9,20 @@ from pullback._core.define import floating
 from pullback._ops.export import describe, unary
 from pullback._ops.pointwise.arithmetic import mul_reusing
 
-exp = unary(floating("exp", "self", kernels.exp, lambda g, result: mul_reusing(g, result), rounds_once=True))
-expm1 = unary(floating("expm1", "self", kernels.expm1, lambda g, self: g * exp(self)))
-log = unary(floating("log", "self", kernels.log, lambda g, self: g / self, rounds_once=True))
-log1p = unary(floating("log1p", "self", kernels.log1p, lambda g, self: g / (self + 1)))
-log2 = unary(floating("log2", "self", lambda xp, x: xp.log2(x), lambda g, self: g / (self * math.log(2))))
-log10 = unary(floating("log10", "self", lambda xp, x: xp.log10(x), lambda g, self: g / (self * math.log(10))))
-sin = unary(floating("sin", "self", kernels.sin, lambda g, self: mul_reusing(g, self.cos())))
-cos = unary(floating("cos", "self", kernels.cos, lambda g, self: mul_reusing(g, -sin(self))))
+exp = unary(
+    floating("exp", "self", kernels.exp, lambda g, result: mul_reusing(g, result), rounds_once=True, holomorphic=True)
+)
+expm1 = unary(floating("expm1", "self", kernels.expm1, lambda g, self: g * exp(self), holomorphic=True))
+log = unary(floating("log", "self", kernels.log, lambda g, self: g / self, rounds_once=True, holomorphic=True))
+log1p = unary(floating("log1p", "self", kernels.log1p, lambda g, self: g / (self + 1), complex_stand_in="log1p"))
+log2 = unary(
+    floating("log2", "self", lambda xp, x: xp.log2(x), lambda g, self: g / (self * math.log(2)), holomorphic=True)
+)
+log10 = unary(
+    floating("log10", "self", lambda xp, x: xp.log10(x), lambda g, self: g / (self * math.log(10)), holomorphic=True)
+)
+sin = unary(floating("sin", "self", kernels.sin, lambda g, self: mul_reusing(g, self.cos()), holomorphic=True))
+cos = unary(floating("cos", "self", kernels.cos, lambda g, self: mul_reusing(g, -sin(self)), holomorphic=True))
 erf = unary(floating("erf", "self", kernels.erf, lambda g, self: g * (2 / math.sqrt(math.pi) * exp(-self * self))))
 
 

@@ -18,7 +18,7 @@ from pullback._ops.pointwise.activations import gated
 from pullback._ops.pointwise.comparison import replaced, selected
 from pullback._ops.reductions.scans import along, delayed, recur_backwards, recurrence
 
-exp2 = unary(floating("exp2", "self", ufunc("exp2"), lambda g, result: g * (result * math.log(2))))
+exp2 = unary(floating("exp2", "self", ufunc("exp2"), lambda g, result: g * (result * math.log(2)), holomorphic=True))
 
 
 def _is_limit(x: Tensor, y: Tensor) -> Tensor:
@@ -35,16 +35,17 @@ _excess = floating(
 )
 
 
-def _log_of_sum(name: str, scale: float) -> Any:
+def _log_of_sum(name: str, scale: float, **traits: Any) -> Any:
     def share(g: Tensor, self: Tensor, other: Tensor) -> Tensor:
         excess = _excess(self, other)
         return gated(g, excess if scale == 1 else excess * scale)
 
     rules = share, lambda g, self, other: share(g, other, self)
-    return binary(floating(name, "self other", ufunc(name), *rules), in_place=False)
+    return binary(floating(name, "self other", ufunc(name), *rules, **traits), in_place=False)
 
 
-logaddexp, logaddexp2 = _log_of_sum("logaddexp", 1.0), _log_of_sum("logaddexp2", math.log(2))
+logaddexp = _log_of_sum("logaddexp", 1.0, complex_stand_in="logaddexp")
+logaddexp2 = _log_of_sum("logaddexp2", math.log(2))
 
 
 def _logcumsumexp_slope(g: Tensor, self: Tensor, axis: int) -> Tensor:
@@ -64,6 +65,7 @@ _logcumsumexp = axiswise(
         spec=specs.like(0),
     ),
     _logcumsumexp_slope,
+    complex_stand_in="logcumsumexp",
 )
 
 

@@ -15,19 +15,19 @@ from pullback._ops.export import binary, describe, export, unary
 from pullback._ops.reductions.totals import direction
 
 
-def _inverse(name: str, rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return unary(floating(f"a{name}", "self", ufunc(f"arc{name}"), rule), f"arc{name}")
+def _inverse(name: str, rule: Callable[..., Tensor], **traits: Any) -> Callable[..., Tensor]:
+    return unary(floating(f"a{name}", "self", ufunc(f"arc{name}"), rule, **traits), f"arc{name}")
 
 
-tan = unary(floating("tan", "self", ufunc("tan"), lambda g, result: g * (1 + result * result)))
-sinh = unary(floating("sinh", "self", ufunc("sinh"), lambda g, self: g * self.cosh()))
-cosh = unary(floating("cosh", "self", ufunc("cosh"), lambda g, self: g * self.sinh()))
-asin = _inverse("sin", lambda g, self: g * ((1 - self) * (1 + self)).rsqrt())
-acos = _inverse("cos", lambda g, self: -g * ((1 - self) * (1 + self)).rsqrt())
-atan = _inverse("tan", lambda g, self: g / (1 + self * self))
-asinh = _inverse("sinh", lambda g, self: g / hypot(self, 1.0))
-acosh = _inverse("cosh", lambda g, self: g * ((self - 1).rsqrt() * (self + 1).rsqrt()))
-atanh = _inverse("tanh", lambda g, self: g / ((1 - self) * (1 + self)))
+tan = unary(floating("tan", "self", ufunc("tan"), lambda g, result: g * (1 + result * result), holomorphic=True))
+sinh = unary(floating("sinh", "self", ufunc("sinh"), lambda g, self: g * self.cosh(), holomorphic=True))
+cosh = unary(floating("cosh", "self", ufunc("cosh"), lambda g, self: g * self.sinh(), holomorphic=True))
+asin = _inverse("sin", lambda g, self: g * ((1 - self) * (1 + self)).rsqrt(), holomorphic=True)
+acos = _inverse("cos", lambda g, self: -g * ((1 - self) * (1 + self)).rsqrt(), holomorphic=True)
+atan = _inverse("tan", lambda g, self: g / (1 + self * self), holomorphic=True)
+asinh = _inverse("sinh", lambda g, self: g / hypot(self, 1.0), complex_stand_in="asinh")
+acosh = _inverse("cosh", lambda g, self: g * ((self - 1).rsqrt() * (self + 1).rsqrt()), holomorphic=True)
+atanh = _inverse("tanh", lambda g, self: g / ((1 - self) * (1 + self)), holomorphic=True)
 
 hypot: Callable[..., Tensor] = binary(
     floating(
@@ -75,7 +75,10 @@ log1p_square = floating(
     lambda xp, x: xp.where(xp.isinf(x * x), 2 * xp.log(abs(x)), xp.log1p(x * x)),
     lambda g, self: g * (2 * _over_squared_radius(self, self.new_ones(()))),
 )
-angle = unary(floating("angle", "self", lambda xp, x: xp.where(x < 0, math.pi, xp.minimum(x, 0)), flat), in_place=False)
+angle = unary(
+    floating("angle", "self", lambda xp, x: xp.where(x < 0, math.pi, xp.minimum(x, 0)), flat, complex_stand_in="angle"),
+    in_place=False,
+)
 
 
 def _sinc_derivative(xp: Any, x: Any, order: int) -> Any:
@@ -91,12 +94,22 @@ def _sinc_derivative(xp: Any, x: Any, order: int) -> Any:
 
 
 _higher_sinc: Primitive = floating(
-    "sinc_derivative", "self order", _sinc_derivative, lambda g, self, order: g * _higher_sinc(self, order + 1)
+    "sinc_derivative",
+    "self order",
+    _sinc_derivative,
+    lambda g, self, order: g * _higher_sinc(self, order + 1),
+    holomorphic=True,
 )
 _sinc_slope = floating(
-    "sinc_slope", "self", lambda xp, x: _sinc_derivative(xp, x, 1), lambda g, self: g * _higher_sinc(self, 2)
+    "sinc_slope",
+    "self",
+    lambda xp, x: _sinc_derivative(xp, x, 1),
+    lambda g, self: g * _higher_sinc(self, 2),
+    holomorphic=True,
 )
-_sinc = floating("sinc", "self", lambda xp, x: _sinc_derivative(xp, x, 0), lambda g, self: g * _sinc_slope(self))
+_sinc = floating(
+    "sinc", "self", lambda xp, x: _sinc_derivative(xp, x, 0), lambda g, self: g * _sinc_slope(self), holomorphic=True
+)
 
 
 @export(in_place=True)

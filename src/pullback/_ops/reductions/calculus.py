@@ -74,6 +74,7 @@ _unit_trapezoid = axiswise(
     ),
     _to_each_sample,
     linear="y",
+    holomorphic=True,
 )
 
 

@@ -51,6 +51,7 @@ recurrence: Primitive = axiswise(
     linear="terms",
     scales=True,
     composition=_recur_in_ops,
+    holomorphic=True,
 )
 # Its transpose: s[i] = terms[i] + factors[i + 1] * s[i + 1].
 recur_backwards: Primitive = axiswise(
@@ -64,6 +65,7 @@ recur_backwards: Primitive = axiswise(
     composition=lambda terms, factors, axis: recurrence(
         terms.flip(axis), delayed(factors.flip(axis), axis, 1), axis
     ).flip(axis),
+    holomorphic=True,
 )
 _cumsum: Primitive = axiswise(
     "cumsum",
@@ -71,6 +73,7 @@ _cumsum: Primitive = axiswise(
     kernels.cumsum,
     lambda g, axis, backwards: _cumsum(g, axis, not backwards),
     linear="self",
+    holomorphic=True,
 )
 _cumprod = axiswise(
     "cumprod",
@@ -78,6 +81,7 @@ _cumprod = axiswise(
     lambda xp, x, axis: kernels.cumprod(x, axis, False),
     lambda g, self, result, axis: recur_backwards(g, self, axis) * delayed(result, axis, 1),
     spec=specs.like(0),
+    holomorphic=True,
 )
 
 
@@ -146,7 +150,7 @@ def _prod_kernel(xp: Any, x: Any, axes: Shape, keepdim: bool) -> Any:
     return xp.prod(x, axes, widest(x.dtype), keepdims=keepdim).astype(x.dtype)
 
 
-_prod = reduction("prod", tuned("prod", _prod_kernel, spec=specs.reduction()), _prod_slope)
+_prod = reduction("prod", tuned("prod", _prod_kernel, spec=specs.reduction()), _prod_slope, holomorphic=True)
 
 
 @export()

@@ -109,7 +109,10 @@ def _logsumexp_slope(g: Tensor, self: Tensor, axes: Shape) -> Tensor:
 
 
 _logsumexp = reduction(
-    "logsumexp", kernels.Kernel("logsumexp", _logsumexp_kernel, widen=True, spec=specs.reduction()), _logsumexp_slope
+    "logsumexp",
+    kernels.Kernel("logsumexp", _logsumexp_kernel, widen=True, spec=specs.reduction()),
+    _logsumexp_slope,
+    complex_stand_in="logsumexp",
 )
 
 

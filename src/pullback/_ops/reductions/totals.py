@@ -45,6 +45,7 @@ summed = reduction(
     lambda g, self_shape, axes: expanded(restored(g, self_shape, axes), self_shape),
     linear="self",
     keeps_terms=True,
+    holomorphic=True,
 )
 
 
@@ -115,6 +116,7 @@ _mean = reduction(
     _mean_slope,
     linear="self",
     keeps_terms=True,
+    holomorphic=True,
 )
 
 
@@ -204,7 +206,7 @@ def _quantifier(name: str) -> Any:
     def reference(xp: Any, x: Any, axes: Shape, keepdim: bool) -> Any:
         return getattr(x, name)(axes, keepdims=keepdim)
 
-    op = reduction(name, kernels.tuned(name, reference, widen=False, spec=specs.reduction(BOOL)))
+    op = reduction(name, kernels.tuned(name, reference, widen=False, spec=specs.reduction(BOOL)), takes_complex=True)
 
     def test(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
         answer = op(input, () if dim in ((), []) else axes_of(dim, input.ndim), keepdim)
@@ -233,6 +235,7 @@ _unit_vector = axiswise(
     lambda g, result, length: -g * result / length,
     composition=lambda x, length, axes, p: direction(x, length),
     scales=True,
+    complex_adapter="over_length",
 )
 
 
@@ -335,6 +338,7 @@ centred: Primitive = axiswise(
     kernels.Kernel("centred", sums_of_powers.centred, widen=True, spec=specs.POINTWISE, is_composite=True),
     lambda g, axes: centred(g, axes),
     linear="self",
+    holomorphic=True,
 )
 
 
@@ -385,7 +389,12 @@ var, std = _spread("var", _var_slope, takes_root=False), _spread("std", _std_slo
 
 # This clamps a cosine to [-1, 1]. Only rounding takes one outside, so the slope is 1 there too.
 within_unit_range = floating(
-    "within_unit_range", "self", lambda xp, x: kernels.hardtanh(x, -1.0, 1.0), unchanged, scales=False
+    "within_unit_range",
+    "self",
+    lambda xp, x: kernels.hardtanh(x, -1.0, 1.0),
+    unchanged,
+    scales=False,
+    complex_adapter="on_each_part",
 )
 
 

@@ -17,7 +17,7 @@ from pullback._kernels.dispatch import device_of
 from pullback._kernels.specs import INT64, Layout, Spec
 from pullback._ops.arguments import Number, axis_of, integers, new_shape, ordered_axes, require_same_dtype, require_true
 from pullback._ops.creation.factories import arange, placed
-from pullback._ops.devices import contiguous_format
+from pullback._ops.devices import contiguous_format, require_dense
 from pullback._ops.export import describe, export, function
 from pullback._ops.indexing.subscripts import ALL, axis_with_length, put_add, sliced, take
 from pullback._ops.reductions.counting import searchsorted
@@ -135,6 +135,7 @@ def repeat_interleave(
     spares a wait for the GPU.
     """
     if repeats is None:
+        require_dense(input)
         return repeat_interleave(
             arange(input.numel(), dtype=input.dtype, device=input.device), input, output_size=output_size
         )
@@ -213,6 +214,7 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
         return input.new_empty(0)
     if r > len(input) and not with_replacement:
         return input.new_empty(0, r)
+    require_dense(input)
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     count = math.comb(len(input) + (r - 1) * with_replacement, r)
     places = _listing(choose(range(len(input)), r), new_shape((count * r,))[0])

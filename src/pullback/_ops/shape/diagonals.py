@@ -17,6 +17,7 @@ from pullback._ops import devices
 from pullback._ops.arguments import Shape, new_shape, ordered_axes, shifted
 from pullback._ops.batching import padded
 from pullback._ops.creation.factories import finish, zeros
+from pullback._ops.devices import require_dense
 from pullback._ops.export import export, function, method
 from pullback._ops.indexing.subscripts import batched_like, sliced
 from pullback._ops.reductions.totals import as_summand
@@ -52,6 +53,7 @@ _diagonal_put: Primitive = primitive(
     updates=True,
     batch=lambda x, values, offset, dims: _diagonal_put(x, padded(values, x.ndim - 1), offset, shifted(dims)),
     node="DiagEmbedBackward0",
+    holomorphic=True,
 )
 
 
@@ -68,6 +70,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
 
     A positive `offset` lies above the main diagonal, and each side grows by `|offset|`.
     """
+    require_dense(input)
     axes, offset, shape = ordered_axes((dim1, dim2), input.ndim + 1), operator.index(offset), list(input.shape)
     side = shape.pop() + abs(offset)
     for axis in sorted(axes):
@@ -123,6 +126,7 @@ _triangle: Primitive = primitive(
     linear="self+filler",
     batch=lambda x, filler, *cut: _triangle(x, padded(filler, x.ndim) if isinstance(filler, Tensor) else filler, *cut),
     node="TrilBackward0",
+    holomorphic=True,
 )
 
 
@@ -173,6 +177,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
     """One matrix with the given ones corner to corner, and zeros elsewhere. A vector counts as one row."""
     if not tensors:
         return zeros(1, 0, device=None)
+    require_dense(*tensors)
     blocks, kind, rows, columns = [], tensors[0].dtype, 0, 0
     for tensor in tensors:
         if tensor.ndim > 2:

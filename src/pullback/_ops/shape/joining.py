@@ -45,6 +45,7 @@ _cat: Primitive = axiswise(
     keeps_terms=True,
     promotion=Promotion.COMMON,
     diagnose=_cannot_join,
+    holomorphic=True,
 )
 
 
@@ -68,6 +69,7 @@ _stack: Primitive = axiswise(
     linear="tensors",
     keeps_terms=True,
     promotion=Promotion.COMMON,
+    holomorphic=True,
 )
 
 
@@ -189,6 +191,7 @@ _flip: Primitive = axiswise(
     lambda g, dims: _flip(g, dims),
     linear="self",
     spec=Spec(lambda x, dims: Layout(x.shape, x.dtype, specs.order_of(x)), is_ordered=True),
+    holomorphic=True,
 )
 
 

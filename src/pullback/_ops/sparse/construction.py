@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from pullback import _kernels as kernels
 from pullback._core import Primitive, Tensor, dtypes, links, wrap
 from pullback._core.define import constant
 from pullback._core.modes import no_grad
@@ -24,6 +25,7 @@ from pullback._ops.shape.views import alias
 from pullback._ops.shells import shell_of
 from pullback._ops.sparse.pattern import Pattern
 from pullback._ops.sparse.tensor import (
+    SparseTensor,
     assembled,
     distinct,
     is_sparse,
@@ -42,25 +44,33 @@ from pullback._ops.sparse.tensor import (
 def _given_values(values: Any, dtype: Any, device: Any) -> Tensor:
     if is_sparse(values):
         raise TypeError("the values of a sparse tensor must be a dense tensor")
-    made = as_tensor(values, dtype=dtype, device=device)
-    root = made if made._base is None else made._base
-    if is_recorded(made) and not root.is_leaf:  # a later write would give the sparse tensor values with another history
+    is_ready = type(values) is Tensor and dtype is None and device is None
+    made = values if is_ready else as_tensor(values, dtype=dtype, device=device)
+    # A later write to a computed tensor would give the sparse tensor values with another history.
+    if made.requires_grad and is_recorded(made) and not (made if made._base is None else made._base).is_leaf:
         return made.clone()
     return made
 
 
 def _given_indices(name: str, indices: Any, values: Tensor) -> Tensor:
+    """As int64, unless they are int32, and without history."""
+    if type(indices) is Tensor and indices.dtype is dtypes.int64 and indices._device is values._device:
+        return indices
     made = as_tensor(indices, device=values.device)
     if made.numel() and (made.dtype is dtypes.bool or made.dtype.is_complex):
         raise TypeError(f"{name}(): indices must be integers, not {made.dtype}")
     if made.is_floating_point():  # older programs keep their indices in a FloatTensor
         require_true(made == made.trunc(), f"{name}(): indices must be whole numbers")
-    return made
+    return made if made.dtype is dtypes.int32 else constant(made).real.long()
+
+
+def _as_int64(indices: Tensor) -> Tensor:
+    return indices if indices.dtype is dtypes.int64 else indices.long()
 
 
 def _checked_shape(name: str, size: Any, sparse_dim: int, values: Tensor) -> Shape:
     shape = new_shape((size,))
-    if len(shape) < sparse_dim or shape[sparse_dim:] != values.shape[1:]:
+    if len(shape) < sparse_dim or shape[sparse_dim:] != tuple(values.shape)[1:]:
         raise RuntimeError(
             f"{name}(): the size {list(shape)} must have {sparse_dim} sparse dimensions, and then those of one value, "
             f"{list(values.shape[1:])}"
@@ -71,10 +81,14 @@ def _checked_shape(name: str, size: Any, sparse_dim: int, values: Tensor) -> Sha
 
 
 def _finished(name: str, pattern: Pattern, values: Tensor, requires_grad: bool, checks_order: bool | None) -> Tensor:
-    for index, length in zip(pattern.axes, pattern.sizes):
-        require_below(name, index._array, length, RuntimeError)
+    if pattern.layout is sparse_coo:
+        for index, length in zip(pattern.axes, pattern.sizes):
+            require_below(name, index._array, length, RuntimeError)
+    else:  # the other axis was worked out from checked offsets
+        axis = int(pattern.layout is sparse_csr)
+        require_below(name, pattern.axes[axis]._array, pattern.sizes[axis], RuntimeError)
     if pattern.is_coalesced and (checks_invariants[0] if checks_order is None else checks_order):
-        keys = (pattern.permuted((1, 0)) if pattern.layout is sparse_csc else pattern).keys()
+        keys = (pattern.permuted((1, 0)) if pattern.layout is sparse_csc else pattern).keys
         require_true(keys[1:] > keys[:-1], f"{name}(): the indices must be sorted, and name no place twice")
     values._device.wait()  # later kernels trust the indices, so a GPU cannot report a bad one late
     made = assembled(pattern, values)
@@ -130,25 +144,19 @@ def sparse_coo_tensor(
     values = _given_values(values, dtype, device)
     values = values if values.ndim else values.view(1)
     given = _given_indices(name, indices, values)
-    if given.ndim != 2 or given.shape[1] != len(values):
+    if given.ndim != 2 or given.shape[1] != values.shape[0]:
         raise RuntimeError(
             f"{name}(): indices must have a row for each sparse dimension and a column for each of the {len(values)} "
             f"values, but have the shape {list(given.shape)}"
         )
-    own = constant(given).to(dtypes.int64).clone(memory_format=devices.contiguous_format)
-    shape = _checked_shape(
-        name, (*map(_length_for, own), *values.shape[1:]) if size is None else size, len(own), values
-    )
-    return _finished(name, Pattern(own, shape[: len(own)], bool(is_coalesced)), values, requires_grad, check_invariants)
+    own, rank = wrap(kernels.copy(_as_int64(given)._array)), given.shape[0]
+    shape = _checked_shape(name, (*map(_length_for, own), *values.shape[1:]) if size is None else size, rank, values)
+    return _finished(name, Pattern(own, shape[:rank], bool(is_coalesced)), values, requires_grad, check_invariants)
 
 
-def _lines_of(name: str, offsets: Tensor, count: int) -> Tensor:
-    """The row of each of the `count` entries of CSR, or the column for CSC."""
-    complaint = f"{name}(): the compressed indices must rise from 0 to the number of values, {count}"
-    require_true(len(offsets), complaint)
-    require_true((offsets[1:] >= offsets[:-1]).all() & (offsets[0] == 0) & (offsets[-1] == count), complaint)
-    offsets._device.wait()
-    return wrap(sparse_kernels.lines(offsets.to(dtypes.int64)._array, count))
+def _decompressed(name: str, offsets: Tensor, plain: Tensor, axis: int) -> Tensor:
+    """The rows and columns of CSR, or with `axis` 1 those of CSC."""
+    return wrap(sparse_kernels.decompressed(_as_int64(offsets)._array, _as_int64(plain)._array, axis, name))
 
 
 @function()
@@ -170,22 +178,22 @@ def sparse_compressed_tensor(
         raise NotImplementedError(f"the compressed layouts are sparse_csr and sparse_csc, not {layout}")
     name, axis = f"{layout.name}_tensor", int(layout is sparse_csc)
     values = _given_values(values, dtype, device)
-    offsets, plain = (constant(_given_indices(name, each, values)) for each in (compressed_indices, plain_indices))
+    offsets, plain = _given_indices(name, compressed_indices, values), _given_indices(name, plain_indices, values)
     if offsets.ndim > 1:
         raise NotImplementedError(f"{name}() makes no batches of matrices; use a COO tensor with one more dimension")
-    if offsets.ndim != 1 or plain.ndim != 1 or values.shape[:1] != plain.shape:
+    if offsets.ndim != 1 or plain.ndim != 1 or not values.ndim or values.shape[0] != plain.shape[0]:
         raise RuntimeError(
             f"{name}(): expected two lists of indices, the second with one for each value, but got the shapes "
             f"{list(offsets.shape)}, {list(plain.shape)} and {list(values.shape)}"
         )
-    lines, step = _lines_of(name, offsets, len(plain)), -1 if axis else 1
+    indices, step = _decompressed(name, offsets, plain, axis), -1 if axis else 1
     if size is None:
         size = (*(len(offsets) - 1, _length_for(plain))[::step], *values.shape[1:])
     shape = _checked_shape(name, size, 2, values)
-    if len(offsets) != shape[axis] + 1:
+    if offsets.shape[0] != shape[axis] + 1:
         raise RuntimeError(f"{name}(): expected {shape[axis] + 1} compressed indices, but got {len(offsets)}")
     index_dtype = dtypes.int32 if offsets.dtype is dtypes.int32 else dtypes.int64
-    pattern = Pattern(stack([lines, plain.to(dtypes.int64)][::step]), shape[:2], True, layout, index_dtype)
+    pattern = Pattern(indices, shape[:2], True, layout, index_dtype)
     return _finished(name, pattern, values, requires_grad, check_invariants)
 
 
@@ -209,8 +217,7 @@ def sparse_csc_tensor(
 def _convert_indices_from_csr_to_coo(
     crow_indices: Tensor, col_indices: Tensor, *, out_int32: bool = False, transpose: bool = False
 ) -> Tensor:
-    rows = _lines_of("_convert_indices_from_csr_to_coo", crow_indices, len(col_indices))
-    indices = stack([rows, col_indices.to(dtypes.int64)][:: -1 if transpose else 1])
+    indices = _decompressed("_convert_indices_from_csr_to_coo", crow_indices, col_indices, int(bool(transpose)))
     return indices.to(dtypes.int32) if out_int32 else indices
 
 
@@ -264,10 +271,10 @@ def copy_(input: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
 
 
 def _pattern(name: str, input: Tensor, *layouts: devices.layout) -> Pattern:
-    if input.layout not in layouts:
-        wanted = " or ".join(map(str, layouts))
-        raise RuntimeError(f"{name}() needs the layout {wanted}, but this tensor has {input.layout}")
-    return pattern_of(input)
+    if isinstance(input, SparseTensor) and (pattern := pattern_of(input)).layout in layouts:
+        return pattern
+    wanted = " or ".join(map(str, layouts))
+    raise RuntimeError(f"{name}() needs the layout {wanted}, but this tensor has {input.layout}")
 
 
 def _coalesced_pattern(name: str, input: Tensor, *layouts: devices.layout) -> Pattern:
@@ -427,6 +434,8 @@ def _nonzero_pattern(input: Tensor, rank: int) -> Pattern:
 
 def relaid(pattern: Pattern, values: Tensor, layout: devices.layout) -> Tensor:
     """The sparse tensor of these entries in `layout`. It may take the memory of `values`."""
+    if layout is sparse_coo is pattern.layout and pattern.index_dtype is dtypes.int64:
+        return assembled(pattern, values)
     if layout is sparse_coo:
         is_sorted = pattern.is_coalesced and pattern.layout is not sparse_csc
         return assembled(Pattern(pattern.indices, pattern.sizes, is_sorted), values)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pullback import _kernels as kernels
 from pullback._core import Tensor, dtypes, wrap
+from pullback._core.forks import cached_property
 from pullback._kernels import sparse as sparse_kernels
 from pullback._kernels.transfer import moved
 from pullback._ops.arguments import Shape
@@ -45,26 +45,33 @@ class Pattern:
         self._projected: dict[Shape, Pattern] = {}
 
     def but(self, **changes: Any) -> Pattern:
-        names = "indices", "sizes", "is_coalesced", "layout", "index_dtype"
-        return Pattern(**{name: getattr(self, name) for name in names} | changes)
+        fields = {"indices": self.indices, "sizes": self.sizes, "is_coalesced": self.is_coalesced}
+        return Pattern(**{**fields, "layout": self.layout, "index_dtype": self.index_dtype, **changes})
 
     # These launch kernels and run no ops, so what `checkpoint` sees does not depend on what has been cached.
 
-    @functools.cached_property
+    @cached_property
     def axes(self) -> tuple[Tensor, ...]:
-        return tuple([self.indices._over(self.indices._array[axis], ()) for axis in range(len(self.sizes))])
+        indices, array = self.indices, self.indices._array
+        return tuple([indices._over(array[axis], ()) for axis in range(len(self.sizes))])
 
-    @functools.cached_property
+    @cached_property
     def merged(self) -> Merged:
         indices, numbers, firsts = map(wrap, sparse_kernels.merged(self.indices._array, self.sizes))
         return Merged(Pattern(indices, self.sizes, True, index_dtype=self.index_dtype), numbers, firsts)
 
-    @functools.cached_property
+    @cached_property
     def offsets(self) -> Tensor:
         """Where each row of CSR begins, or each column of CSC."""
         axis = int(self.layout is sparse_csc)
         return wrap(sparse_kernels.offsets(self.axes[axis]._array, self.sizes[axis]))
 
+    @cached_property
+    def row_divisors(self) -> Tensor:
+        """A column with the number of entries in each row of a matrix, or 1 if it has none."""
+        return wrap(sparse_kernels.divisors(self.axes[0]._array, self.sizes[0]))
+
+    @cached_property
     def keys(self) -> Tensor:
         return wrap(sparse_kernels.keys(self.indices._array, self.sizes))
 

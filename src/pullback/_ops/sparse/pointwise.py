@@ -136,7 +136,7 @@ def _sparse_product(first: Tensor, second: Tensor) -> Tensor:
     (left, left_values), (right, right_values) = distinct(first), distinct(second)
     if left.has_entries_of(right):
         return assembled(left, left_values * right_values)
-    lefts, rights = equal_pairs(left.keys(), right.keys(), left.sizes)
+    lefts, rights = equal_pairs(left.keys, right.keys, left.sizes)
     shared = left.but(indices=take(left.indices, 1, lefts))
     return assembled(shared, take(left_values, 0, lefts) * take(right_values, 0, rights))
 

@@ -10,28 +10,31 @@ import math
 from typing import Any
 
 from pullback._core import Primitive, Tensor
-from pullback._core.define import bilinear, constant
+from pullback._core.define import bilinear, constant, primitive
+from pullback._core.memory import Array
 from pullback._core.op.widening import in_float32
 from pullback._kernels import sparse as sparse_kernels
+from pullback._kernels.specs import BOOL, INT64, Layout
 from pullback._ops.arguments import Number, require_same_dtype
 from pullback._ops.creation.factories import arange
 from pullback._ops.devices import sparse_coo, sparse_csr
 from pullback._ops.export import function
+from pullback._ops.indexing.scatter import gathered
 from pullback._ops.indexing.subscripts import take
 from pullback._ops.linalg import products as dense_products
-from pullback._ops.shape.joining import cat, stack
+from pullback._ops.nn.shortcuts import native_kernel, tried_first
+from pullback._ops.shape.joining import stack
 from pullback._ops.sparse.pattern import Pattern, equal_pairs
 from pullback._ops.sparse.tensor import (
+    SparseTensor,
     assembled,
     distinct,
     is_sparse,
-    merged_values,
     not_offered,
     offer,
     pattern_of,
     primitive_handlers,
     stored,
-    summed,
 )
 
 
@@ -74,17 +77,21 @@ sampled_product: Primitive = bilinear(
 
 
 def _require_factors(first: Tensor, second: Tensor) -> None:
-    if min(first.ndim, second.ndim) < 2 or first.shape[-1] != second.shape[-2]:
-        raise RuntimeError(f"matrices of the shapes {list(first.shape)} and {list(second.shape)} cannot be multiplied")
-    require_same_dtype("mm", first, second)
-    if any(is_sparse(each) and each.dense_dim() for each in (first, second)):
-        raise NotImplementedError(not_offered("a product with dense dimensions"))
+    left, right = first.shape, second.shape
+    if len(left) < 2 or len(right) < 2 or left[-1] != right[-2]:
+        raise RuntimeError(f"matrices of the shapes {list(left)} and {list(right)} cannot be multiplied")
+    if first.dtype is not second.dtype:
+        require_same_dtype("mm", first, second)
+    for factor in (first, second):
+        if isinstance(factor, SparseTensor) and len(pattern_of(factor).sizes) < factor.ndim:
+            raise NotImplementedError(not_offered("a product with dense dimensions"))
 
 
 def _sparse_by_dense(sparse: Tensor, dense: Tensor, transposes: bool = False) -> Tensor:
     """With `transposes`, the sparse matrix is transposed first."""
-    pattern, values, step = pattern_of(sparse), stored(sparse), -1 if transposes else 1
-    (rows, columns), (height, depth) = pattern.axes[-2:][::step], pattern.sizes[-2:][::step]
+    pattern, values = pattern_of(sparse), stored(sparse)
+    down, across = (-1, -2) if transposes else (-2, -1)
+    rows, columns, height = pattern.axes[down], pattern.axes[across], pattern.sizes[down]
     if sparse.ndim == dense.ndim == 2:
         return sparse_product(values, dense, rows, columns, height)
     batch, length = pattern.sizes[:-2], dense.shape[-1]
@@ -94,9 +101,10 @@ def _sparse_by_dense(sparse: Tensor, dense: Tensor, transposes: bool = False) ->
         return result.view(height, *wide.shape[1:]).movedim(0, -2).contiguous()
     if dense.ndim > 2 and dense.shape[:-2] != batch:
         raise NotImplementedError(not_offered(f"a product of the batches {list(batch)} and {list(dense.shape[:-2])}"))
-    samples = pattern.projected(tuple(range(len(batch)))).keys()
-    columns = columns if dense.ndim == 2 else columns + samples * depth
-    result = sparse_product(values, dense.flatten(0, -2), rows + samples * height, columns, math.prod(batch) * height)
+    leading, rank = tuple(range(len(batch))), len(pattern.sizes)
+    rows = pattern.projected((*leading, rank + down)).keys  # of one matrix, with a block for each sample
+    columns = columns if dense.ndim == 2 else pattern.projected((*leading, rank + across)).keys
+    result = sparse_product(values, dense.flatten(0, -2), rows, columns, math.prod(batch) * height)
     return result.view(*batch, height, length)
 
 
@@ -107,9 +115,9 @@ def _sparse_by_sparse(first: Tensor, second: Tensor) -> Tensor:
     (left, left_values), (right, right_values) = distinct(first), distinct(second)
     lefts, rights = equal_pairs(left.axes[1], right.axes[0], left.sizes[1:])
     indices = stack([take(left.axes[0], 0, lefts), take(right.axes[1], 0, rights)])
-    terms = Pattern(indices, (left.sizes[0], right.sizes[1]), index_dtype=left.index_dtype)
-    pattern, values = merged_values(terms, take(left_values, 0, lefts) * take(right_values, 0, rights))
-    return assembled(pattern.but(layout=sparse_coo if left.layout is sparse_coo else sparse_csr), values)
+    places, numbers, _ = Pattern(indices, (left.sizes[0], right.sizes[1]), index_dtype=left.index_dtype).merged
+    sums = sparse_product(take(left_values, 0, lefts), right_values.unsqueeze(1), numbers, rights, places.count)
+    return assembled(places if left.layout is sparse_coo else places.but(layout=sparse_csr), sums.squeeze(1))
 
 
 def _product(first: Tensor, second: Tensor) -> Tensor:
@@ -137,7 +145,8 @@ def __matmul__(input: Tensor, other: Any) -> Any:
 
 def _in_products(op: Primitive, args: tuple[Any, ...], in_place: bool) -> Any:
     if op is dense_products.product:
-        return _product(*[factor.mT if flips else factor for factor, flips in zip(args[:2], args[2:])])
+        first, second, flips_first, flips_second = args
+        return _product(first.mT if flips_first else first, second.mT if flips_second else second)
     if op is dense_products._matvec and args[0].ndim > 1 and not is_sparse(args[1]):
         return _product(args[0], args[1].unsqueeze(1)).squeeze(-1)
     return NotImplemented if in_place or op.composition is None else op.composition(*args)
@@ -146,25 +155,54 @@ def _in_products(op: Primitive, args: tuple[Any, ...], in_place: bool) -> Any:
 primitive_handlers.append(_in_products)
 
 
+def _plain_winners(
+    values: Tensor, dense: Tensor, rows: Tensor, columns: Tensor, height: int, is_maximum: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For each element of a product, the entry with the extreme term and its column; and which rows have an entry.
+
+    The first of equal terms wins, and so does the first NaN.
+    """
+    values = values.double() if values.is_floating_point() else values  # so that no term overflows or vanishes
+    terms, count = values[:, None] * take(dense, 0, columns), len(values)
+    spread, reduce = rows[:, None].expand(terms.shape), "amax" if is_maximum else "amin"
+    peaks = terms.new_zeros(height, dense.shape[1]).scatter_reduce(0, spread, terms, reduce, include_self=False)
+    places = arange(count, device=rows.device)[:, None].where((terms == take(peaks, 0, rows)) | terms.isnan(), count)
+    winners = places.new_full(peaks.shape, count).scatter_reduce(0, spread, places, "amin")
+    entries = winners.where(winners < count, 0)
+    return entries, take(columns, 0, entries), winners[:, :1] < count
+
+
+def _winners_layout(values: Array, dense: Array, rows: Array, columns: Array, height: int, *options: Any) -> Any:
+    return (Layout((height, dense.shape[1]), INT64),) * 2 + (Layout((height, 1), BOOL),)
+
+
+_winners = tried_first(
+    primitive(
+        "extreme_terms",
+        "values dense rows columns height is_maximum",
+        native_kernel("extreme_terms", _winners_layout),
+        outputs="entries columns has_terms",
+        composition=_plain_winners,
+    ),
+    _plain_winners,
+)
+
+
 @in_float32
-def _extreme_terms(sparse: Tensor, dense: Tensor, reduce: str) -> Tensor:
-    """The first of equal terms wins, and a row that stores nothing gets an added row of zeros."""
-    (pattern, values), length = distinct(sparse), dense.shape[1]
-    rows, columns = pattern.axes
-    terms = values[:, None] * take(dense, 0, columns)
-    plain, spread = constant(terms), rows[:, None].expand(terms.shape)
-    peaks = plain.new_zeros(len(sparse), length).scatter_reduce(0, spread, plain, reduce, include_self=False)
-    places = arange(pattern.count, device=rows.device)[:, None]
-    places = places.where((plain == take(peaks, 0, rows)) | plain.isnan(), pattern.count)
-    winners = places.new_full(peaks.shape, pattern.count).scatter_reduce(0, spread, places, "amin")
-    return cat([terms, terms.new_zeros(1, length)]).gather(0, winners)
+def _extreme_terms(sparse: Tensor, dense: Tensor, is_maximum: bool) -> Tensor:
+    pattern, values = distinct(sparse)
+    if not pattern.count or not dense.shape[1]:
+        return sparse_product(values, dense, *pattern.axes, pattern.sizes[0])
+    entries, columns, has_terms = _winners(
+        constant(values), constant(dense), *pattern.axes, pattern.sizes[0], is_maximum
+    )
+    return (take(values, 0, entries) * gathered(dense, 0, columns)).where(has_terms, False)
 
 
 @in_float32
 def _mean_terms(sparse: Tensor, dense: Tensor) -> Tensor:
     pattern, values = distinct(sparse)
-    counts = summed(pattern.axes[0].new_ones(pattern.count), pattern.axes[0], len(sparse))
-    return sparse_product(values, dense, *pattern.axes, len(sparse)) / counts.clamp_min(1)[:, None]
+    return sparse_product(values, dense, *pattern.axes, pattern.sizes[0]) / pattern.row_divisors
 
 
 def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
@@ -182,7 +220,7 @@ def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
     if not is_sparse(sparse) or is_sparse(dense):
         raise TypeError(f"mm(): reduce={reduce!r} needs a sparse first matrix and a dense second one")
     _require_factors(sparse, dense)
-    return _mean_terms(sparse, dense) if reduce == "mean" else _extreme_terms(sparse, dense, f"a{reduce[-3:]}")
+    return _mean_terms(sparse, dense) if reduce == "mean" else _extreme_terms(sparse, dense, reduce.endswith("max"))
 
 
 @function("dsmm")

@@ -8,8 +8,10 @@ from typing import Any
 from pullback._core import Tensor
 from pullback._core.define import constant
 from pullback._core.op.widening import in_float32
+from pullback._kernels.specs import same
 from pullback._ops.arguments import Dims, axes_of, axis_of, kept_shape, require_floating
 from pullback._ops.indexing.subscripts import take
+from pullback._ops.nn.shortcuts import is_served, with_shortcut
 from pullback._ops.sparse.construction import relaid
 from pullback._ops.sparse.pattern import Pattern
 from pullback._ops.sparse.tensor import (
@@ -23,6 +25,8 @@ from pullback._ops.sparse.tensor import (
     stored,
     summed,
 )
+
+_LINES_PER_ENTRY = 8  # up to which a sum for every line costs less than numbering the lines that store something
 
 
 def _require_sparse(name: str, input: Tensor) -> None:
@@ -75,14 +79,23 @@ def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return distinct(input)[1].any()
 
 
-@in_float32
-def _normalised(values: Tensor, groups: Tensor, count: int, takes_log: bool) -> Tensor:
+def _plain_softmax(values: Tensor, groups: Tensor, count: int, takes_log: bool) -> Tensor:
     spread = groups.view(-1, *[1] * (values.ndim - 1)).expand(values.shape)
     peaks = values.new_full((count, *values.shape[1:]), -math.inf).scatter_reduce(0, spread, constant(values), "amax")
     shifted = values - take(peaks, 0, groups)
     weights = shifted.exp()
     totals = summed(weights, groups, count)
     return shifted - take(totals.log(), 0, groups) if takes_log else weights / take(totals, 0, groups)
+
+
+_native_softmax = with_shortcut("group_softmax", _plain_softmax, "values", lambda values, *groups: same(values))
+
+
+@in_float32
+def _normalised(values: Tensor, groups: Tensor, count: int, takes_log: bool) -> Tensor:
+    return (_native_softmax if values.ndim == 1 and is_served(values) else _plain_softmax)(
+        values, groups, count, takes_log
+    )
 
 
 def _softmax(name: str, input: Tensor, dim: int, dtype: Any) -> Tensor:
@@ -92,8 +105,12 @@ def _softmax(name: str, input: Tensor, dim: int, dtype: Any) -> Tensor:
     require_floating(name, values)
     if axis >= rank:
         return assembled(pattern, getattr(values, name)(axis - rank + 1))
-    lines = pattern.projected(tuple([each for each in range(rank) if each != axis])).merged
-    return assembled(pattern, _normalised(values, lines.numbers, lines.pattern.count, name == "log_softmax"))
+    if rank == 2 and pattern.sizes[1 - axis] <= _LINES_PER_ENTRY * pattern.count:
+        groups, count = pattern.axes[1 - axis], pattern.sizes[1 - axis]
+    else:
+        lines = pattern.projected(tuple([each for each in range(rank) if each != axis])).merged
+        groups, count = lines.numbers, lines.pattern.count
+    return assembled(pattern, _normalised(values, groups, count, name == "log_softmax"))
 
 
 def softmax(input: Tensor, dim: int, dtype: Any = None) -> Tensor:

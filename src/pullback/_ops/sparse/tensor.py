@@ -18,9 +18,10 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from pullback._core import Node, Primitive, Saved, Tensor, dtypes, errors, memory, thread_state, user_site
+from pullback._core import Node, Primitive, Saved, Size, Tensor, dtypes, errors, memory, thread_state, user_site
 from pullback._core.define import constant
 from pullback._core.native import TensorBase, inherit_cut, nothing, shell_tensor
+from pullback._kernels.device import Device
 from pullback._ops import devices
 from pullback._ops.creation.factories import zero_derivative
 from pullback._ops.export import is_recorded
@@ -43,7 +44,7 @@ class Entries(NoArray):
     """What the aliases of a sparse tensor share."""
 
     def __init__(self, pattern: Pattern, values: Tensor) -> None:
-        super().__init__((*pattern.sizes, *values.shape[1:]), values.dtype.numpy, values._device)
+        super().__init__(pattern.sizes + tuple(values.shape)[1:], values.dtype.numpy, values._device)
         self.hold(pattern, values)
 
     def hold(self, pattern: Pattern, values: Tensor) -> None:
@@ -67,6 +68,9 @@ class Entries(NoArray):
 
     def blank_alias(self, tensor: Tensor) -> Tensor:
         return TensorBase.__new__(SparseTensor)
+
+    def unused_gradient(self, shape: Size, dtype: dtypes.dtype, device: Device) -> Callable[[], Tensor]:
+        return functools.partial(_nothing_at, self.pattern, shape[len(self.pattern.sizes) :], dtype, device)
 
     def problem(self) -> str:
         return not_offered("this op")
@@ -275,10 +279,10 @@ def _pass_cut(source: Tensor, result: Tensor) -> None:
 
 def assembled(pattern: Pattern, values: Tensor) -> Tensor:
     """The sparse tensor on the memory of `values`."""
-    made, state = shell_tensor(SparseTensor, Entries(pattern, values)), thread_state()
-    if is_recorded(values):
+    made = shell_tensor(SparseTensor, Entries(pattern, values))
+    if values.requires_grad and is_recorded(values):
         SparseTensorBackward0().begin(pattern, values, made)
-    if values._tangents and state.forward_enabled:
+    if values._tangents and thread_state().forward_enabled:
         made._tangents = {level: assembled(pattern, each) for level, each in values._tangents.items()}
     _pass_cut(values, made)
     return made
@@ -308,6 +312,11 @@ def zeros_at_entries(tensor: Tensor) -> Tensor:
     return assembled(entries.pattern, zero_derivative(entries.values))
 
 
+def _nothing_at(pattern: Pattern, value_shape: Sequence[int], dtype: dtypes.dtype, device: Device) -> Tensor:
+    places = pattern if pattern.is_coalesced else pattern.merged.pattern
+    return assembled(places, nothing((places.count, *value_shape), dtype, device))
+
+
 def _tangent_values(tangent: Tensor, pattern: Pattern) -> Tensor:
     if is_sparse(tangent) and pattern_of(tangent).has_entries_of(pattern):
         return stored(tangent)
@@ -322,7 +331,9 @@ def _tangent_values(tangent: Tensor, pattern: Pattern) -> Tensor:
 
 def summed(values: Tensor, groups: Tensor, count: int) -> Tensor:
     """The sum of the values in each of `count` groups."""
-    return put_add.consuming(nothing((count, *values.shape[1:]), values.dtype, values._device), values, 0, groups)
+    return put_add.consuming(
+        nothing((count, *tuple(values.shape)[1:]), values.dtype, values._device), values, 0, groups
+    )
 
 
 def merged_values(pattern: Pattern, values: Tensor) -> tuple[Pattern, Tensor]:
@@ -350,5 +361,5 @@ def values_at(tensor: Tensor, pattern: Pattern) -> Tensor:
         return values
     if not pattern.is_coalesced and own is pattern.merged.pattern:
         return take(values, 0, pattern.merged.numbers)
-    wanted, found = equal_pairs(pattern.keys(), own.keys(), pattern.sizes)
+    wanted, found = equal_pairs(pattern.keys, own.keys, pattern.sizes)
     return summed(take(values, 0, found), wanted, pattern.count)

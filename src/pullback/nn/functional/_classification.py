@@ -11,6 +11,7 @@ from pullback._core import Tensor, dtypes, thread_state
 from pullback._kernels.specs import Layout
 from pullback._ops.arguments import Shape, integers
 from pullback._ops.creation.factories import arange, placed
+from pullback._ops.devices import require_dense
 from pullback._ops.indexing.scatter import checked_index, picked
 from pullback._ops.indexing.subscripts import take
 from pullback._ops.linalg.products import linear
@@ -180,6 +181,7 @@ def _plain_margins(
     rows: Tensor, labels: Tensor, weight: Tensor | None, margin: float, p: int, reduction: int
 ) -> Tensor:
     """`labels` has one class for each row, or a list of them that ends with -1."""
+    require_dense(rows)
     classes = arange(rows.shape[1], device=rows.device)
     if labels.ndim == 1:
         excess = (margin - rows.gather(1, labels[:, None]) + rows).relu().masked_fill(labels[:, None] == classes, 0)

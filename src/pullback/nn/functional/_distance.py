@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pullback._core import Tensor
+from pullback._ops.devices import require_dense
 from pullback._ops.reductions.distances import pair_distances
 from pullback._ops.reductions.totals import divided_by_norm, vector_norm, within_unit_range
 from pullback._ops.shape.views import broadcast_tensors
@@ -29,4 +30,5 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The `p`-norm distance between the rows i and j of `[N, D]` for each `i < j`, as `[N * (N - 1) / 2]`."""
     if input.ndim != 2 or p < 0:
         raise RuntimeError(f"pdist needs a 2D tensor and p >= 0, but got shape {list(input.shape)} and p={p}")
+    require_dense(input)
     return pair_distances(input, p)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pullback._core import Tensor, errors
 from pullback._kernels.reference.activations import SELU_ALPHA, SELU_SCALE
 from pullback._ops.arguments import Shape, real, require_floating
+from pullback._ops.devices import require_dense
 from pullback._ops.overriding import dispatch, has_stranger
 from pullback._ops.pointwise.arithmetic import scaled_product
 from pullback._ops.random.draws import Request, dropout_mask, request_like
@@ -37,6 +38,7 @@ def _drop(input: Tensor, shape: Shape | None, p: float, training: bool, inplace:
 def _channels(name: str, input: Tensor, leading: int) -> tuple[int, ...]:
     if input.ndim < 2:
         raise RuntimeError(f"{name}: expected at least 2 dimensions, but the input has shape {list(input.shape)}")
+    require_dense(input)
     return (*input.shape[:leading], *[1] * (input.ndim - leading))
 
 

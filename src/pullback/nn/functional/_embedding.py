@@ -14,6 +14,7 @@ from pullback._core.op.widening import in_float32, widened
 from pullback._kernels.specs import INT64, Layout
 from pullback._ops.arguments import Shape, real, require_true
 from pullback._ops.creation.factories import arange
+from pullback._ops.devices import require_dense
 from pullback._ops.indexing.scatter import checked_index, scattered
 from pullback._ops.indexing.subscripts import take
 from pullback._ops.nn.masking import fill_masked, reaching_everywhere
@@ -94,6 +95,7 @@ def embedding(
 
 def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
     """The bag of each index, and the number of bags. An index that is in no bag gets that number."""
+    require_dense(input)
     places = arange(input.numel(), device=input.device)
     if input.ndim == 2 and offsets is None:
         return places // (input.shape[1] or 1), len(input)

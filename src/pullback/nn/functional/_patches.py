@@ -6,6 +6,7 @@ import math
 
 from pullback._core import Tensor
 from pullback._ops.arguments import Shape, integers
+from pullback._ops.devices import require_dense
 from pullback._ops.nn.resampling import col2im, im2col, rearrange
 from pullback.nn.functional._checks import Sizes, per_axis, remembered, require_room, spatial_size
 
@@ -36,6 +37,7 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Size
 
     The windows are those of `conv2d`, in row-major order.
     """
+    require_dense(input)
     return im2col(input, *_unfolding(input.shape, kernel_size, dilation, padding, stride))
 
 

@@ -58,10 +58,18 @@ def _scale(xp: Any, x: Array, factor: Array) -> None:
 
 
 _norm_and_factor = primitive(
-    "clip_measure", "p max_norm eps *tensors", _measure, spec=Spec(lambda *args: (Layout((), _FLOAT64),) * 2)
+    "clip_measure",
+    "p max_norm eps *tensors",
+    _measure,
+    spec=Spec(lambda *args: (Layout((), _FLOAT64),) * 2),
+    complex_adapter="on_sizes",
 )
 _scaled = primitive(
-    "clip_scale", "self factor", kernels.Kernel("clip_scale", _scale, spec=writing(0), never_fails=True), updates=True
+    "clip_scale",
+    "self factor",
+    kernels.Kernel("clip_scale", _scale, spec=writing(0), never_fails=True),
+    updates=True,
+    holomorphic=True,
 )
 
 
