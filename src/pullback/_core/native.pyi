@@ -307,6 +307,8 @@ class Primitive:
     rules: tuple[Rule | None, ...]
     alone: Primitive | None
     folded: Callable[..., tuple[Any, ...]] | None
+    complex_stand_in: str | None
+    complex_adapter: str | None
     joint_rule: Rule | None
     names: list[str]
     output_names: list[str]
