@@ -7,7 +7,11 @@ from typing import Any as _Any
 
 import numpy as _numpy  # first, since it loads a third more slowly from the bottom of our own chain of imports
 
-from pullback import _lazy, _tensor_api
+from pullback import _lazy
+
+with _lazy.collector_paused():
+    from pullback import _tensor_api
+
 from pullback._core import Size, Tensor
 from pullback._core.dtypes import can_cast, dtype, get_default_dtype, promote_types, set_default_dtype
 from pullback._core.modes import (

@@ -1,8 +1,10 @@
-"""Packages whose submodules load on first use."""
+"""Keeping imports quick, mostly by loading the submodules of a package on first use."""
 
+import contextlib
 import functools
+import gc
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 
 from pullback import _missing
@@ -22,3 +24,15 @@ def submodule(package: str, name: str) -> ModuleType:
 def submodules(package: str) -> Callable[[str], ModuleType]:
     """A `__getattr__` for `package`."""
     return functools.partial(submodule, package)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For imports that make thousands of lasting objects, which the cycle collector would scan again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -147,7 +147,10 @@ def primitive(
     names = made.names = signature.replace("*", "").split()
 
     def mask(listed: str) -> int:
-        return sum(1 << _position(made, each) for each in set(listed.replace("+", " ").split()))
+        bits = 0
+        for each in listed.replace("+", " ").split():
+            bits |= 1 << _position(made, each)
+        return bits
 
     made.arity, made.variadic = len(names), "*" in signature
     made.differentiable_mask = mask(inputs) | sum(1 << i for i, rule in enumerate(vjp) if rule is not None)

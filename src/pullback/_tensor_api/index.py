@@ -11,6 +11,7 @@ FUNCTIONS = {
     "_ops.creation.limits": "finfo iinfo",
     "_ops.creation.spaced": "empty_strided logspace range",
     "_ops.fourier.short_time": "istft stft",
+    "_ops.indexing.scatter": "gather index_add index_copy index_fill index_select masked_select scatter scatter_add",
     "_ops.indexing.selections": "as_strided_scatter diagonal_scatter index_reduce index_reduce_ masked_scatter "
     "masked_scatter_ put put_ scatter_reduce scatter_reduce_ select_scatter slice_scatter take take_along_dim",
     "_ops.linalg.contractions": "addbmm addbmm_ addmv addmv_ addr addr_ baddbmm baddbmm_ chain_matmul cross einsum "
@@ -20,6 +21,7 @@ FUNCTIONS = {
     "_ops.linalg.grouped": "_grouped_mm",
     "_ops.linalg.least_squares": "pca_lowrank pinverse svd_lowrank",
     "_ops.linalg.matrix_functions": "matrix_exp matrix_power vander",
+    "_ops.linalg.products": "addmm addmm_ bmm dot ger matmul mm mv outer vdot",
     "_ops.linalg.solving": "cholesky cholesky_inverse cholesky_solve inverse lu lu_solve lu_unpack triangular_solve",
     "_ops.optim.foreach": "_foreach_abs _foreach_abs_ _foreach_acos _foreach_acos_ _foreach_add _foreach_add_ "
     "_foreach_addcdiv _foreach_addcdiv_ _foreach_addcmul _foreach_addcmul_ _foreach_asin _foreach_asin_ _foreach_atan "
@@ -34,6 +36,9 @@ FUNCTIONS = {
     "_foreach_round_ _foreach_rsqrt _foreach_rsqrt_ _foreach_sigmoid _foreach_sigmoid_ _foreach_sign _foreach_sign_ "
     "_foreach_sin _foreach_sin_ _foreach_sinh _foreach_sinh_ _foreach_sqrt _foreach_sqrt_ _foreach_sub _foreach_sub_ "
     "_foreach_tan _foreach_tan_ _foreach_tanh _foreach_tanh_ _foreach_trunc _foreach_trunc_ _foreach_zero_",
+    "_ops.pointwise.activations": "relu relu_ sigmoid sigmoid_ tanh tanh_",
+    "_ops.pointwise.elementary": "cos cos_ erf erf_ exp exp_ expm1 expm1_ log log10 log10_ log1p log1p_ log2 log2_ "
+    "log_ sin sin_",
     "_ops.pointwise.logarithms": "exp2 exp2_ logaddexp logaddexp2 logcumsumexp logit logit_ xlogy",
     "_ops.pointwise.numbers": "copysign float_power float_power_ fmax fmin frac frac_ frexp gcd heaviside heaviside_ "
     "isneginf isposinf isreal lcm ldexp ldexp_ nan_to_num nan_to_num_ nextafter rsub signbit",
@@ -52,6 +57,7 @@ FUNCTIONS = {
     "_ops.reductions.sorting": "argsort cummax cummin kthvalue median mode msort nanmedian nanquantile quantile sort "
     "topk",
     "_ops.reductions.statistics": "aminmax corrcoef cov dist nanmean nansum renorm renorm_ std_mean var_mean",
+    "_ops.reductions.totals": "all amax amin any argmax argmin max mean min norm std sum var",
     "_ops.shape.aliases": "as_strided_ as_strided_copy detach_ detach_copy diagonal_copy expand_copy get_device "
     "is_inference is_same_size narrow_copy permute_copy resize_as_ select_copy split_copy split_with_sizes_copy "
     "squeeze_copy t_copy transpose_copy unbind_copy unfold_copy unsafe_chunk unsafe_split unsafe_split_with_sizes "
@@ -61,6 +67,7 @@ FUNCTIONS = {
     "tensor_split tile vsplit vstack",
     "_ops.shape.diagonals": "block_diag diag diag_embed diagflat diagonal trace tril tril_ tril_indices triu triu_ "
     "triu_indices",
+    "_ops.shape.joining": "cat chunk concat concatenate flip split split_with_sizes stack unbind",
     "_ops.sparse.construction": "_convert_indices_from_csr_to_coo sparse_compressed_tensor sparse_coo_tensor "
     "sparse_csc_tensor sparse_csr_tensor",
     "_ops.sparse.products": "dsmm hsmm hspmm spmm",
@@ -69,6 +76,11 @@ FUNCTIONS = {
     "_ops.special.gaussian": "erfc erfc_ erfinv erfinv_",
     "_ops.special.signals": "bartlett_window blackman_window hamming_window hann_window kaiser_window",
     "_runner": "install",
+    "_tensor_api.interchange": "asarray from_dlpack frombuffer to_dlpack",
+    "_tensor_api.settings": "_assert _check are_deterministic_algorithms_enabled get_deterministic_debug_mode "
+    "get_device_module get_float32_matmul_precision get_num_interop_threads "
+    "is_deterministic_algorithms_warn_only_enabled set_deterministic_debug_mode set_float32_matmul_precision "
+    "set_flush_denormal set_num_interop_threads use_deterministic_algorithms",
     "amp": "GradScaler autocast",
     "amp._settings": "autocast_decrement_nesting autocast_increment_nesting clear_autocast_cache "
     "get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype is_autocast_cache_enabled "
@@ -91,6 +103,8 @@ FUNCTIONS = {
 METHODS = {
     "_ops.creation.spaced": "new_empty_strided",
     "_ops.fourier.short_time": "istft stft",
+    "_ops.indexing.scatter": "gather index_add index_add_ index_copy index_copy_ index_fill index_fill_ index_select "
+    "masked_select scatter scatter_ scatter_add scatter_add_",
     "_ops.indexing.selections": "as_strided_scatter diagonal_scatter index_reduce index_reduce_ masked_scatter "
     "masked_scatter_ put put_ scatter_reduce scatter_reduce_ select_scatter slice_scatter take take_along_dim",
     "_ops.linalg.contractions": "addbmm addbmm_ addmv addmv_ addr addr_ baddbmm baddbmm_ cross inner kron",
@@ -98,7 +112,11 @@ METHODS = {
     "_ops.linalg.determinants": "det logdet slogdet",
     "_ops.linalg.least_squares": "pinverse",
     "_ops.linalg.matrix_functions": "_nuclear_norm matrix_exp matrix_power",
+    "_ops.linalg.products": "__matmul__ __rmatmul__ addmm addmm_ bmm dot ger matmul mm mv outer vdot",
     "_ops.linalg.solving": "cholesky cholesky_inverse cholesky_solve inverse lu lu_solve triangular_solve",
+    "_ops.pointwise.activations": "relu relu_ sigmoid sigmoid_ tanh tanh_",
+    "_ops.pointwise.elementary": "cos cos_ erf erf_ exp exp_ expm1 expm1_ log log10 log10_ log1p log1p_ log2 log2_ "
+    "log_ sin sin_",
     "_ops.pointwise.logarithms": "exp2 exp2_ logaddexp logaddexp2 logcumsumexp logit logit_ xlogy xlogy_",
     "_ops.pointwise.numbers": "__rdiv__ copysign copysign_ float_power float_power_ fmax fmin frac frac_ frexp gcd "
     "gcd_ heaviside heaviside_ isneginf isposinf isreal lcm lcm_ ldexp ldexp_ nan_to_num nan_to_num_ nextafter "
@@ -115,11 +133,13 @@ METHODS = {
     "_ops.reductions.sorting": "argsort cummax cummin kthvalue median mode msort nanmedian nanquantile quantile sort "
     "topk",
     "_ops.reductions.statistics": "aminmax corrcoef cov dist nanmean nansum renorm renorm_",
+    "_ops.reductions.totals": "all amax amin any argmax argmin max mean min norm std sum sum_to_size var",
     "_ops.shape.aliases": "apply_ as_strided_ is_same_size map_ narrow_copy resize resize_as unsafe_chunk unsafe_split"
     " unsafe_split_with_sizes",
     "_ops.shape.arranging": "adjoint dsplit fliplr flipud hsplit repeat_interleave roll rot90 tensor_split tile unfold"
     " vsplit",
     "_ops.shape.diagonals": "diag diag_embed diagflat diagonal fill_diagonal_ trace tril tril_ triu triu_",
+    "_ops.shape.joining": "chunk flip repeat split split_with_sizes unbind",
     "_ops.sparse.construction": "_coalesced_ _dimI _dimV _indices _nnz _summed_values _values ccol_indices coalesce "
     "col_indices crow_indices dense_dim indices is_coalesced row_indices sparse_dim sparse_mask to_dense to_sparse "
     "to_sparse_coo to_sparse_csc to_sparse_csr values",
@@ -127,6 +147,8 @@ METHODS = {
     "_ops.special.gamma": "digamma digamma_ igamma igamma_ igammac igammac_ lgamma lgamma_ mvlgamma mvlgamma_ "
     "polygamma polygamma_",
     "_ops.special.gaussian": "erfc erfc_ erfinv erfinv_",
+    "_tensor_api.interchange": "__array_wrap__ __cuda_array_interface__ __dlpack__ __dlpack_device__ is_pinned "
+    "pin_memory record_stream",
     "_tensor_api.shared_memory": "is_shared share_memory_",
     "nn._top_level": "hardshrink prelu",
     "utils._wrapper_subclasses": "_make_wrapper_subclass",

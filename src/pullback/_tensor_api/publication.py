@@ -9,7 +9,7 @@ declaration when the op's module is imported. For example, `@export()` on `flatt
 Whatever must see every call of a public name belongs here, as `__torch_function__` does (Note [Overriding]). Calls from
 one op to another do not pass through here.
 
-`import pullback` loads only the common ops. The generated `index.py` says which module declares each other name, and
+`import pullback` loads only the basic ops. The generated `index.py` says which module declares each other name, and
 that module is imported on the first use of the name. A name that the user has assigned is never overwritten.
 """
 

@@ -19,7 +19,7 @@ from pullback._ops.arguments import Number, Shape, axis_of, integers, ordered_ax
 from pullback._ops.batching import axiswise
 from pullback._ops.export import export, function
 from pullback._ops.linalg.products import bmm, mv, outer, product, scaled_sum
-from pullback._ops.reductions.totals import summed
+from pullback._ops.reductions.summing import summed
 from pullback._ops.shape.joining import stack
 from pullback._ops.shape.views import alias, broadcast_tensors, reshaped
 

@@ -17,8 +17,9 @@ from pullback._ops.arguments import Shape, axes_of, axis_of, in_double
 from pullback._ops.batching import axiswise
 from pullback._ops.export import export
 from pullback._ops.nn.fused import backward_kernel
+from pullback._ops.reductions.summing import reduction, restored
 from pullback._ops.reductions.sums_of_powers import all_between
-from pullback._ops.reductions.totals import as_summand, count_of, reduction, restored
+from pullback._ops.reductions.totals import as_summand, count_of
 from pullback._ops.shape.joining import cat
 
 

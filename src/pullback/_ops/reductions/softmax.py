@@ -17,7 +17,7 @@ from pullback._ops.batching import axiswise
 from pullback._ops.export import export, function
 from pullback._ops.precision import with_float32_result
 from pullback._ops.reductions.scans import along
-from pullback._ops.reductions.totals import reduction, restored, summed
+from pullback._ops.reductions.summing import reduction, restored, summed
 
 
 def _total(x: Tensor, axis: int) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback import _kernels as kernels
-from pullback._core import Primitive, Tensor, dtypes, errors, links
+from pullback._core import Primitive, Tensor, dtypes, errors
 from pullback._core.define import constant, floating, unchanged
 from pullback._core.memory import broadcasts
 from pullback._core.native import sum_to
@@ -23,29 +23,9 @@ from pullback._ops.pointwise.arithmetic import mul_consuming
 from pullback._ops.pointwise.comparison import maximum, minimum, selected
 from pullback._ops.reductions import sums_of_powers
 from pullback._ops.reductions.choices import choice, chosen
+from pullback._ops.reductions.summing import reduction, restored, summed
 from pullback._ops.return_types import RETURN_TYPES
 from pullback._ops.shape.views import expanded, reshaped
-
-
-def restored(reduced: Tensor, shape: Shape, axes: Shape) -> Tensor:
-    """A reduction's result, or its gradient, shaped to broadcast against the input."""
-    if reduced.ndim == len(shape) or not axes or axes[-1] == len(axes) - 1:
-        return reduced
-    return reshaped(reduced, kept_shape(shape, axes))
-
-
-def reduction(name: str, kernel: Any, rule: Any = None, **options: Any) -> Primitive:
-    """A primitive with the signature (self, axes, keepdim)."""
-    return axiswise(name, "self axes keepdim", kernel, rule, **options)
-
-
-summed = reduction(
-    "sum",
-    kernels.sum,
-    lambda g, self_shape, axes: expanded(restored(g, self_shape, axes), self_shape),
-    linear="self",
-    keeps_terms=True,
-)
 
 
 @method(name="sum_to_size")
@@ -56,8 +36,6 @@ def _sum_to_size(input: Tensor, *size: Any) -> Tensor:
         raise RuntimeError(f"size {list(shape)} is not expandable to size {list(input.shape)}.")
     return input if shape == input.shape else sum_to(input, shape)
 
-
-links.sum = summed
 
 # A sum in int64, with no copy in that dtype.
 _COUNTED = dtypes.bool, dtypes.uint8, dtypes.int32
