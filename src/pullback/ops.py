@@ -34,15 +34,58 @@ def _elu(input: Any, alpha: float = 1, scale: float = 1, input_scale: float = 1)
     return scale * pullback.nn.functional.elu(input.where(input > 0, input * input_scale), alpha)
 
 
-# Operators that no public function has the name and the arguments of.
+def _stft(
+    input: Any,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Any = None,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool | None = None,
+    align_to_window: bool | None = None,
+) -> Any:
+    """This overload never pads. The overload `center` is the public function."""
+    options = normalized, onesided, return_complex, align_to_window
+    return pullback.stft(input, n_fft, hop_length, win_length, window, False, "constant", *options)
+
+
+def _unique_consecutive(
+    input: Any, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> tuple[Any, ...]:
+    """Always three tensors. Without `dim`, those that were not asked for are empty."""
+    values, inverse, counts = pullback.unique_consecutive(input, True, True, dim)
+    if dim is None or input.ndim == 1:
+        inverse = inverse if return_inverse else inverse.new_empty(0)
+        counts = counts if return_counts else counts.new_empty(0)
+    return values, inverse, counts
+
+
+def _cdist(x1: Any, x2: Any, p: float = 2.0, compute_mode: int | None = None) -> Any:
+    modes = {1: "use_mm_for_euclid_dist", 2: "donot_use_mm_for_euclid_dist"}
+    if not compute_mode:
+        return pullback.cdist(x1, x2, p)
+    return pullback.cdist(x1, x2, p, modes.get(compute_mode, str(compute_mode)))
+
+
+# Operators, and single overloads, that no public function has the name, the arguments and the results of.
 _UNNAMED: dict[str, Callable[..., Any]] = {
     "_pin_memory": lambda input, device=None: input.pin_memory(),
     "_sparse_addmm": lambda *args, **options: pullback.sparse.addmm(*args, **options),
     "_to_copy": _to_copy,
     "alias": lambda input: input[...],
+    "block_diag": lambda tensors: pullback.block_diag(*tensors),
+    "broadcast_tensors": lambda tensors: pullback.broadcast_tensors(*tensors),
+    "cartesian_prod": lambda tensors: pullback.cartesian_prod(*tensors),
+    "cdist": _cdist,
+    "chain_matmul": lambda matrices: pullback.chain_matmul(*matrices),
     "elu": _elu,
     "index": lambda input, indices: input[tuple([slice(None) if each is None else each for each in indices])],
+    "rsub": lambda input, other, alpha=1: pullback.rsub(input, other, alpha=alpha),
     "slice": _slice,
+    "stft.default": _stft,
+    "tensordot": lambda input, other, dims_self, dims_other: pullback.tensordot(input, other, (dims_self, dims_other)),
+    "unique_consecutive": _unique_consecutive,
 }
 
 
@@ -74,7 +117,7 @@ class Overload:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.namespace == "aten":
-            return _builtin(self.overloadpacket.__name__)(*args, **kwargs)
+            return (_UNNAMED.get(self.__name__) or _builtin(self.overloadpacket.__name__))(*args, **kwargs)
         return library.operator_named(self.name())(*args, **kwargs)
 
     def __repr__(self) -> str:
@@ -85,7 +128,7 @@ class Overload:
 
 
 class Packet:
-    """All the overloads of one name. One function of pullback's serves all those of an `aten` operator."""
+    """All the overloads of one name. As a rule, one function of pullback's serves all those of an `aten` operator."""
 
     def __init__(self, namespace: str, name: str) -> None:
         self.namespace, self.__name__ = namespace, name
@@ -99,6 +142,8 @@ class Packet:
         return vars(self).setdefault(overload, Overload(self, overload))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if str(self) == "aten.stft" and ({"center", "pad_mode"} & kwargs.keys() or str in map(type, args)):
+            return self.center(*args, **kwargs)
         if len(overloads := self.overloads()) != 1:
             raise RuntimeError(f"name one of the overloads of {self}: {', '.join(overloads)}")
         return getattr(self, overloads[0])(*args, **kwargs)

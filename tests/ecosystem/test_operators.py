@@ -105,3 +105,42 @@ def test_grouped_mm_multiplies_each_group_by_its_own_matrix():
     assert torch.autograd.gradgradcheck(lambda a, b: torch._grouped_mm(a, b, offs), (a, b))
     with pytest.raises(RuntimeError, match="offs must rise"):
         F.grouped_mm(a, b, offs=torch.tensor([3, 2, 5]))
+
+
+def calls_unlike_the_public_ones(library):
+    """Operators whose arguments or results differ from those of the public function of their name."""
+    aten, signal, runs = library.ops.aten, library.arange(12.0).sin(), library.tensor([[1, 1, 2], [1, 1, 2], [3, 3, 3]])
+    window, matrix = library.hann_window(4), signal.view(3, 4)
+    return [
+        aten.stft.default(signal, 4, 2, 4, window, True, False, True),
+        aten.stft(signal, 4, window=window, return_complex=True),
+        aten.stft(signal, 4, 2, 4, window, True, "constant", False, True, True),
+        aten.stft.center(signal, 4, window=window, return_complex=True),
+        *aten.unique_consecutive(runs),
+        *aten.unique_consecutive(runs, False, True),
+        *aten.unique_consecutive(runs, True, False, 1),
+        *aten.unique_consecutive(runs[0], False, False, 0),
+        *aten.broadcast_tensors([matrix, window]),
+        aten.block_diag([matrix, window]),
+        aten.cartesian_prod([window, window]),
+        aten.chain_matmul([matrix, matrix.T]),
+        aten.cdist(matrix, matrix + 1, 2.0, 2),
+        aten.rsub.Scalar(window, 3, 2),
+        aten.tensordot(matrix, matrix, [0], [0]),
+    ]
+
+
+def test_an_operator_follows_its_own_schema_and_not_the_public_functions():
+    unpadded, by_default, padded, centred, *unique = calls_unlike_the_public_ones(torch)[:10]
+    assert [tuple(each.shape) for each in (unpadded, by_default, padded, centred)] == [(4, 5), (3, 9), (3, 7), (3, 13)]
+    values = [1, 2, 1, 2, 3]
+    assert [each.tolist() for each in unique] == [values, [], [], values, [], [2, 1, 2, 1, 3]]
+    with pytest.raises(ValueError, match="reduction must be"):
+        aten.kl_div(torch.ones(2), torch.ones(2), -1)
+
+
+@pytest.mark.oracle
+def test_those_operators_agree_with_pytorchs():
+    theirs = calls_unlike_the_public_ones(pytest.importorskip("torch"))
+    for ours, expected in zip(calls_unlike_the_public_ones(torch), theirs, strict=True):
+        torch.testing.assert_close(ours.cpu(), torch.from_numpy(expected.numpy()))

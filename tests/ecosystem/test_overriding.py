@@ -222,3 +222,18 @@ def without_relays_afterwards():
     gc.collect()
     for _ in range(3000):
         torch.empty(0, device="cpu")
+
+
+@pytest.mark.parametrize(("name", "operands"), [("sum", 1), ("exp", 1), ("flatten", 1), ("maximum", 2), ("add", 2)])
+def test_a_mode_tells_a_method_from_the_function_of_its_name(name, operands):
+    seen, tensors = [], [torch.ones(2)] * operands
+
+    class Noting(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return func(*args, **kwargs or {})
+
+    with Noting():
+        getattr(tensors[0], name)(*tensors[1:]), getattr(torch, name)(*tensors)
+    assert seen == [getattr(torch.Tensor, name), getattr(torch, name)] and seen[0] is not seen[1]
+    assert list(map(torch.overrides.resolve_name, seen)) == [f"torch.Tensor.{name}", f"torch.{name}"]

@@ -14,6 +14,10 @@ GRAD_OF_NON_LEAF = (  # programs filter this warning by its first words
     "The .grad attribute of a Tensor that is not a leaf is None, since backward does not fill it. "
     "Call .retain_grad() on the tensor before backward if you want it."
 )
+SCALAR_WITHOUT_HISTORY = (  # and this one
+    "Converting a tensor with requires_grad=True to a scalar drops its history, so no gradient flows through the "
+    "number. Write .item() or .detach() if that is meant, and otherwise use torch's functions, such as exp and stack."
+)
 
 
 def place(label: str, site: Site | None) -> str:
@@ -39,6 +43,18 @@ def warn(message: str) -> None:
 
     site = user_site()
     warnings.warn_explicit(message, UserWarning, site.file, site.line, registry=_warned.setdefault(site.file, {}))
+
+
+given_once: set[str] = set()  # the messages that `warn_once` will not give again
+warns_always = False
+
+
+def warn_once(message: str) -> None:
+    """Warn once in a process, of a habit that working programs have too. Replay can then skip the later calls."""
+    if message not in given_once:
+        warn(message)
+        if not warns_always:
+            given_once.add(message)
 
 
 def origin(node: Node | None) -> str:

@@ -4,7 +4,7 @@ Note [Publication]. An op declares its names with a decorator of `_ops/export.py
 declaration when the op's module is imported. For example, `@export()` on `flatten` gives
 
     pullback.flatten    the op inside `_wrapped`, which adds `out=`, NumPy's spellings, autocast and float32 copies
-    Tensor.flatten      the bare op, or that same wrapper if the method needs it too
+    Tensor.flatten      the bare op, or a wrapper of its own if the method needs one too
 
 Whatever must see every call of a public name belongs here, as `__torch_function__` does (Note [Overriding]). Calls from
 one op to another do not pass through here.
@@ -23,7 +23,7 @@ from types import FunctionType
 from typing import Any
 
 from pullback._core import Tensor, dtypes, errors
-from pullback._core.native import holds_narrow
+from pullback._core.native import holds_narrow, speed_up_operators
 from pullback._core.op.widening import in_float32
 from pullback._ops import autocast, export, overriding, precision
 from pullback._ops.arguments import blame_argument
@@ -195,6 +195,12 @@ def set_member(name: str, value: Any) -> None:
         setattr(Tensor, name, value)
 
 
+def add_base(base: type, last: bool = False) -> None:
+    """Give Tensor another base. Its metaclass does not pass to Tensor, as it would in a class statement."""
+    Tensor.__bases__ = (*Tensor.__bases__, base) if last else (base, *Tensor.__bases__)
+    speed_up_operators(Tensor)  # the assignment has undone that
+
+
 def _named(op: Op, path: str, module: str = "pullback") -> Op:
     """Pickle and `help` know a function by these attributes."""
     op.__module__, op.__qualname__, op.__name__ = module, path, path.rpartition(".")[2]
@@ -211,17 +217,21 @@ def _copy_of(op: Any) -> Op:
 
 
 def _function_and_method(declared: export.Declaration) -> tuple[Op, Op]:
+    """These are two objects, so that `__torch_function__` can tell `x.sum()` from `torch.sum(x)`."""
     op, name = declared.target, declared.names[0]
     if declared.form != "op":
-        call = _named((_unary if declared.form == "unary" else _binary)(name, op), name)
-        return call, call
+        wrap = _unary if declared.form == "unary" else _binary
+        return _named(wrap(name, op), name), _named(wrap(name, op), f"Tensor.{name}")
+    parameters = _parameters(op)
     needs_autocast = name in autocast.NAMED_OPS and not declared.checks_autocast
-    method_is_wrapped = needs_autocast or "dim" in _parameters(op) or precision.needs_float32(op)
+    method_is_wrapped = needs_autocast or "dim" in parameters or precision.needs_float32(op)
     if not declared.function:
         method = _named(_wrapped(op) if method_is_wrapped else op, f"Tensor.{name}")
         return method, method
-    function = _named(_wrapped(op) if method_is_wrapped or "out" not in _parameters(op) else op, name)
-    return function, function if method_is_wrapped or not declared.method else _named(_copy_of(op), f"Tensor.{name}")
+    function = _named(_wrapped(op) if method_is_wrapped or "out" not in parameters else op, name)
+    if not declared.method:
+        return function, function
+    return function, _named(_wrapped(op) if method_is_wrapped else _copy_of(op), f"Tensor.{name}")
 
 
 def _install(declared: export.Declaration, name: str, function: Any, method: Any) -> None:

@@ -293,7 +293,7 @@ class _WatchedTensor:
 def prepare_subclass(cls: type[Tensor]) -> None:
     """Watch for instances of an overriding class. Its attributes are relayed on it, which spares plain tensors."""
     if _WatchedTensor not in Tensor.__bases__:
-        publication.set_member("__bases__", (_WatchedTensor, *Tensor.__bases__))
+        publication.add_base(_WatchedTensor)
     for name in filter(_is_public, dir(Tensor)):
         member = inspect.getattr_static(Tensor, name)
         if inspect.isdatadescriptor(member) and name[0] != "_" and inspect.getattr_static(cls, name) is member:

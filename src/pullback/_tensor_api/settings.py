@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from pullback._core import errors
 from pullback._kernels.cuda import flags as gpu_flags
 from pullback._ops import devices
 from pullback._ops.export import function
@@ -86,6 +87,22 @@ def get_num_interop_threads() -> int:
 def set_flush_denormal(mode: bool) -> bool:
     """Changes nothing and returns False, which means that the mode cannot be set."""
     return False
+
+
+@function()
+def set_warn_always(b: bool, /) -> None:
+    """With True, the warnings that come only once in a process come at each call."""
+    if not isinstance(b, bool):
+        raise TypeError(f"set_warn_always() takes a bool, not {type(b).__name__}")
+    errors.warns_always = b
+    if b:
+        errors.given_once.clear()
+
+
+@function()
+def is_warn_always_enabled() -> bool:
+    """The value last given to `set_warn_always`, at first False."""
+    return errors.warns_always
 
 
 @function()

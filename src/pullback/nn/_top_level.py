@@ -13,7 +13,14 @@ from pullback.nn.functional._recurrent import CELLS
 from pullback.nn.utils.weight_norm import _weight_norm, norm_except_dim
 
 Optional = Tensor | None
-_REDUCTIONS = ("none", "mean", "sum")
+
+
+def _reduction(number: int) -> str:
+    if number not in (0, 1, 2):
+        raise ValueError(f"reduction must be 0 for none, 1 for the mean or 2 for the sum, not {number!r}")
+    return ("none", "mean", "sum")[number]
+
+
 _ALIKE = """
     adaptive_avg_pool1d avg_pool1d bilinear celu celu_ channel_shuffle conv1d conv2d conv3d conv_tbc conv_transpose1d
     conv_transpose2d conv_transpose3d cosine_similarity hardshrink max_pool1d max_pool1d_with_indices max_pool2d
@@ -152,7 +159,7 @@ def binary_cross_entropy_with_logits(
     """`nn.functional.binary_cross_entropy_with_logits`, with `reduction` as a number: 0 for none, 1 for the mean, 2 for
     the sum.
     """
-    return F.binary_cross_entropy_with_logits(input, target, weight, None, None, _REDUCTIONS[reduction], pos_weight)
+    return F.binary_cross_entropy_with_logits(input, target, weight, None, None, _reduction(reduction), pos_weight)
 
 
 @function()
@@ -162,7 +169,7 @@ def cosine_embedding_loss(
     """`nn.functional.cosine_embedding_loss`, with `reduction` as a number: 0 for none, 1 for the mean, 2
     for the sum.
     """
-    return F.cosine_embedding_loss(input1, input2, target, margin, reduction=_REDUCTIONS[reduction])
+    return F.cosine_embedding_loss(input1, input2, target, margin, reduction=_reduction(reduction))
 
 
 @function()
@@ -176,19 +183,19 @@ def ctc_loss(
     zero_infinity: bool = False,
 ) -> Tensor:
     """`nn.functional.ctc_loss`, with `reduction` as a number: 0 for none, 1 for the mean, 2 for the sum."""
-    return F.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, _REDUCTIONS[reduction], zero_infinity)
+    return F.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, _reduction(reduction), zero_infinity)
 
 
 @function()
 def hinge_embedding_loss(input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 1) -> Tensor:
     """`nn.functional.hinge_embedding_loss`, with `reduction` as a number: 0 for none, 1 for the mean, 2 for the sum."""
-    return F.hinge_embedding_loss(input, target, margin, reduction=_REDUCTIONS[reduction])
+    return F.hinge_embedding_loss(input, target, margin, reduction=_reduction(reduction))
 
 
 @function()
 def kl_div(input: Tensor, target: Tensor, reduction: int = 1, *, log_target: bool = False) -> Tensor:
     """`nn.functional.kl_div`, with `reduction` as a number: 0 for none, 1 for the mean, 2 for the sum."""
-    return F.kl_div(input, target, reduction=_REDUCTIONS[reduction], log_target=log_target)
+    return F.kl_div(input, target, reduction=_reduction(reduction), log_target=log_target)
 
 
 @function()
@@ -196,7 +203,7 @@ def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1
 ) -> Tensor:
     """`nn.functional.margin_ranking_loss`, with `reduction` as a number: 0 for none, 1 for the mean, 2 for the sum."""
-    return F.margin_ranking_loss(input1, input2, target, margin, reduction=_REDUCTIONS[reduction])
+    return F.margin_ranking_loss(input1, input2, target, margin, reduction=_reduction(reduction))
 
 
 @function()
@@ -204,7 +211,7 @@ def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool = True, full: bool = False, eps: float = 1e-8, reduction: int = 1
 ) -> Tensor:
     """`nn.functional.poisson_nll_loss`, with `reduction` as a number: 0 for none, 1 for the mean, 2 for the sum."""
-    return F.poisson_nll_loss(input, target, log_input, full, eps=eps, reduction=_REDUCTIONS[reduction])
+    return F.poisson_nll_loss(input, target, log_input, full, eps=eps, reduction=_reduction(reduction))
 
 
 @function()
@@ -219,7 +226,7 @@ def triplet_margin_loss(
     reduction: int = 1,
 ) -> Tensor:
     """`nn.functional.triplet_margin_loss`, with `reduction` as a number: 0 for none, 1 for the mean, 2 for the sum."""
-    return F.triplet_margin_loss(anchor, positive, negative, margin, p, eps, swap, reduction=_REDUCTIONS[reduction])
+    return F.triplet_margin_loss(anchor, positive, negative, margin, p, eps, swap, reduction=_reduction(reduction))
 
 
 for _mode in CELLS:

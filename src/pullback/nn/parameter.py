@@ -6,6 +6,7 @@ import copy
 from typing import Any
 
 from pullback._core import Tensor
+from pullback._core.native import name_in_errors
 from pullback._ops.copying import reduced
 from pullback._ops.creation.factories import empty
 from pullback._ops.overriding import _disabled_torch_function_impl, overrides
@@ -121,3 +122,6 @@ class UninitializedBuffer(UninitializedTensorMixin, Tensor):  # type: ignore[ove
 
 def is_lazy(param: Any) -> bool:
     return isinstance(param, UninitializedTensorMixin)
+
+
+name_in_errors(Parameter, "pullback.nn.Parameter")

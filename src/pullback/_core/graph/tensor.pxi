@@ -25,6 +25,16 @@ cdef extern from "Python.h":
 
 cdef PyTypeObject* TENSOR_TYPE = <PyTypeObject*>Tensor
 cdef uint64_t last_sequence = 0
+cdef list names_in_errors = []  # a class only borrows the bytes of its name
+
+
+def name_in_errors(cls, str name not None):
+    """Set what the interpreter's own errors call a class. Its `__name__` stays as it is."""
+    if not isinstance(cls, type):
+        raise TypeError(f"expected a class, not {type(cls).__name__}")
+    cdef bytes encoded = name.encode()
+    names_in_errors.append(encoded)
+    (<PyTypeObject*>cls).tp_name = encoded
 
 
 cdef inline bint is_tensor(object value) noexcept:

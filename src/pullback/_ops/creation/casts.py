@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import sys
 from typing import Any
 
 import numpy as np
@@ -277,9 +278,18 @@ def _without_imaginary_part(value: builtins.complex) -> float:
     return value.real
 
 
+def _warn_of_lost_history(input: Tensor) -> None:
+    """Only the program's own conversions warn, and not those by which pullback reads an option or a metric."""
+    package = sys._getframe(2).f_globals.get("__package__") or ""
+    if is_recorded(input) and package.partition(".")[0] != "pullback":
+        errors.warn_once(errors.SCALAR_WITHOUT_HISTORY)
+
+
 @method()
 def __float__(input: Tensor) -> float:
     _only_element(input, ValueError)
+    if input.requires_grad and errors.SCALAR_WITHOUT_HISTORY not in errors.given_once:
+        _warn_of_lost_history(input)
     value = input._escape().item()
     return _without_imaginary_part(value) if type(value) is complex else float(value)
 
@@ -287,6 +297,8 @@ def __float__(input: Tensor) -> float:
 @method()
 def __complex__(input: Tensor) -> builtins.complex:
     _only_element(input, ValueError)
+    if input.requires_grad:
+        _warn_of_lost_history(input)
     return complex(input._escape().item())
 
 

@@ -19,7 +19,7 @@ from pullback._kernels.specs import INT64, Layout, Spec, order_of
 from pullback._kernels.transfer import moved
 from pullback._ops import devices
 from pullback._ops.arguments import Number, Shape, new_shape, number
-from pullback._ops.export import describe, function, method
+from pullback._ops.export import describe, function, is_recorded, method
 from pullback._ops.pointwise.comparison import fill_value
 
 
@@ -284,6 +284,8 @@ def tensor(data: Any, *, dtype: Any = None, device: Any = None, **options: Any) 
     made = wrap(moved(_converted(data, dtype), devices.resolve(device)), True)
     if isinstance(data, (list, tuple)) and data and isinstance(data[0], Tensor) and data[0].requires_grad:
         made._note_cut("torch.tensor() of a list of tensors, where torch.stack would keep it")
+        if is_recorded(data[0]):
+            errors.warn_once(errors.SCALAR_WITHOUT_HISTORY)
     return finish(made, **options)
 
 

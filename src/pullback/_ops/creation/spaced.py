@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pullback._core import Tensor, dtypes, memory
+from pullback._core import Tensor, dtypes, errors, memory
 from pullback._core.op.promotion import common_dtype
 from pullback._ops.arguments import integers, new_shape
 from pullback._ops.creation.factories import arange, finish, linspace, zeros
@@ -27,6 +27,7 @@ def logspace(
 @function(name="range")
 def _inclusive_range(start: Any, end: Any, step: Any = 1, *, dtype: Any = None, **options: Any) -> Tensor:
     """Like `arange`, but it includes `end` if a step lands there, and gives floats by default."""
+    errors.warn_once("torch.range is deprecated, since it includes its end, unlike Python's range. Use torch.arange.")
     return arange(
         start,
         start + (math.floor((end - start) / (step or 1)) + 0.5) * step,

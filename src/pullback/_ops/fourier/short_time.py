@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 
-from pullback._core import Tensor, dtypes
+from pullback._core import Tensor, dtypes, errors
 from pullback._core.define import constant
 from pullback._ops.arguments import require_inexact, require_true
 from pullback._ops.complex.parts import view_as_real
@@ -42,6 +42,10 @@ def _framing(
     if hop < 1 or not 0 < width <= n_fft:
         raise RuntimeError(f"{name}: expected hop_length={hop} > 0, and 0 < win_length={width} <= n_fft={n_fft}")
     if window is None:
+        errors.warn_once(
+            f"A window was not provided to {name}, so frames are cut off sharply and each frequency leaks into the "
+            "others. Pass torch.hann_window, or torch.ones if that is meant."
+        )
         window = input.new_ones(width, dtype=input.dtype.to_real())
     elif window.shape != (width,):
         raise RuntimeError(f"{name}: the window must have the shape [{width}], not {list(window.shape)}")

@@ -11,7 +11,7 @@ import string
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from pullback._core import Primitive, Tensor, dtypes
+from pullback._core import Primitive, Tensor, dtypes, errors
 from pullback._core.memory import Array, broadcasts
 from pullback._kernels import specs
 from pullback._kernels.dispatch import tuned
@@ -306,6 +306,11 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     if not input.ndim or input.ndim != other.ndim or not input.shape[axis] == other.shape[axis] == 3:
         raise RuntimeError(
             f"cross: {list(input.shape)} and {list(other.shape)} need equal ranks, and length 3 in dim {axis}"
+        )
+    if dim is None:
+        errors.warn_once(
+            "Using torch.cross without specifying the dim takes the first dimension of size 3, which may be the batch. "
+            "Pass dim, or call torch.linalg.cross."
         )
     return _cross(input, other, axis) if input.shape == other.shape else _cross(*broadcast_tensors(input, other), axis)
 

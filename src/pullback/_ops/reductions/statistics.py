@@ -13,11 +13,10 @@ from pullback._ops.arguments import Dims, as_floating, axes_of, axis_of, require
 from pullback._ops.export import describe, export, function
 from pullback._ops.pointwise.arithmetic import mul_consuming
 from pullback._ops.pointwise.comparison import selected
+from pullback._ops.reductions.summing import reduction, restored
 from pullback._ops.reductions.totals import (
     centred,
     divided_by_norm,
-    reduction,
-    restored,
     std,
     var,
     vector_norm,

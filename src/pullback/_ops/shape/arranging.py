@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from pullback._core import Addend, Primitive, Tensor, dtypes, wrap
+from pullback._core import Addend, Primitive, Tensor, dtypes, errors, wrap
 from pullback._core.define import view
 from pullback._core.memory import Array
 from pullback._core.native import replaced_length, views_along
@@ -182,6 +182,11 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     if indexing not in (None, "ij", "xy") or any(line.ndim > 1 for line in lines):
         shapes = [list(line.shape) for line in lines]
         raise RuntimeError(f"meshgrid: expected vectors and indexing 'ij' or 'xy', but got {shapes} and {indexing!r}")
+    if indexing is None:
+        errors.warn_once(
+            "torch.meshgrid: in an upcoming release of PyTorch, indexing must be given. Without it the order is 'ij', "
+            "where NumPy's is 'xy'."
+        )
     shape, grids = tuple(map(Tensor.numel, lines)), []
     for axis, line in enumerate(lines):
         grid = expanded(reshaped(line, (shape[axis],) + (1,) * (len(shape) - 1 - axis)), shape)
@@ -194,7 +199,9 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
     """A row for each way to pick one element from each vector, as in `itertools.product`."""
     if any(tensor.ndim != 1 for tensor in tensors):
         raise RuntimeError(f"cartesian_prod: expected vectors, but got shapes {[list(t.shape) for t in tensors]}")
-    return tensors[0] if len(tensors) == 1 else stack([grid.flatten() for grid in meshgrid(*tensors)], 1)
+    if len(tensors) == 1:
+        return tensors[0]
+    return stack([grid.flatten() for grid in meshgrid(*tensors, indexing="ij")], 1)
 
 
 _listing = Kernel(

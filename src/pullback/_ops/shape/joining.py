@@ -197,3 +197,8 @@ def flip(input: Tensor, *which: Any, dims: Any = None) -> Tensor:
     """A copy with each of the given dimensions in reverse order."""
     axes: Shape = ordered_axes(integers(which, dims), input.ndim)
     return _flip(input, axes if input.ndim else ())
+
+
+@method()
+def __reversed__(input: Tensor) -> Tensor:
+    return flip(input, 0)

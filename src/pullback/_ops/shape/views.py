@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pullback._core import Primitive, Size, Tensor, dtypes
+from pullback._core import Primitive, Size, Tensor, dtypes, errors
 from pullback._core.define import view as define_view
 from pullback._core.native import (
     can_be_viewed,
@@ -169,7 +169,11 @@ def t(input: Tensor) -> Tensor:
 @attribute()
 def T(input: Tensor) -> Tensor:
     """A view with the dimensions in reverse order. `mT` swaps only the last two."""
-    return _permute(input, (1, 0) if input.ndim == 2 else tuple(reversed(range(input.ndim))))
+    if input.ndim == 2:
+        return _permute(input, (1, 0))
+    if input.ndim > 2:
+        errors.warn_once("The use of `x.T` on tensors of dimension above 2 moves the batch too. x.mT keeps it first.")
+    return _permute(input, tuple(reversed(range(input.ndim))))
 
 
 @attribute()

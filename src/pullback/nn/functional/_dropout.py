@@ -71,6 +71,8 @@ def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
 
 def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of `[N, C, D, H, W]` or `[C, D, H, W]`, chosen anew for each sample."""
+    if input.ndim not in (4, 5):
+        errors.warn(f"dropout3d: Received a {input.ndim}D input, and takes it as [channels, ...].")
     return _drop(input, _channels("dropout3d", input, 2 if input.ndim == 5 else 1), p, training, inplace)
 
 

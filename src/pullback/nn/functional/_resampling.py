@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback._core import Tensor, dtypes, wrap
+from pullback._core import Tensor, dtypes, errors, wrap
 from pullback._core.define import constant
 from pullback._core.op.widening import in_float32
 from pullback._kernels import cast
@@ -29,6 +29,10 @@ from pullback.nn.functional import _pooling
 from pullback.nn.functional._checks import per_axis, remembered, require_room
 from pullback.nn.functional._padding import pad
 
+_CORNERS_BY_DEFAULT = (
+    "Default grid_sample and affine_grid behavior is align_corners=False, but code older than PyTorch 1.3 expects "
+    "True. Pass it to both."
+)
 _GRID_MODES = {"bilinear": 0, "nearest": 1, "bicubic": 2}
 _GRID_PADDINGS = {"zeros": 0, "border": 1, "reflection": 2}
 _MANY_CHANNELS = 8
@@ -284,6 +288,8 @@ def grid_sample(
 ) -> Tensor:
     if mode not in _GRID_MODES or padding_mode not in _GRID_PADDINGS:
         raise ValueError(f"grid_sample: mode={mode!r} with padding_mode={padding_mode!r} is not supported")
+    if align_corners is None:
+        errors.warn_once(_CORNERS_BY_DEFAULT)
     return _grid_sample(input, grid, _GRID_MODES[mode], _GRID_PADDINGS[padding_mode], bool(align_corners))
 
 
@@ -303,5 +309,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     rank = len(size) - 2
     if rank not in (2, 3) or theta.shape != (size[0], rank, rank + 1) or min(size) < 1 or not theta.is_floating_point():
         raise ValueError(f"affine_grid: theta of {theta.dtype} {list(theta.shape)} does not fit size {list(size)}")
+    if align_corners is None:
+        errors.warn_once(_CORNERS_BY_DEFAULT)
     points = wrap(moved(cast(_pixel_centres(tuple(size[2:]), bool(align_corners)), theta.dtype.numpy), theta._device))
     return (points.unsqueeze(0) @ theta.mT).view(size[0], *size[2:], rank)

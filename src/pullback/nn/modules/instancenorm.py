@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pullback._core import Tensor
+from pullback._core import Tensor, errors
 from pullback.nn import functional as F
 from pullback.nn.modules.batchnorm import _LazyNormBase, _NormBase
 
@@ -27,8 +27,10 @@ class _InstanceNorm(_NormBase):
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
         x = input.unsqueeze(0) if input.ndim == self._ranks[0] else input
-        if self.affine and x.shape[1] != self.num_features:
-            raise ValueError(f"expected an input with {self.num_features} channels, but got {list(input.shape)}")
+        if x.shape[1] != self.num_features:
+            if self.affine:
+                raise ValueError(f"expected an input with {self.num_features} channels, but got {list(input.shape)}")
+            errors.warn_once("input's size at dim=1 does not match num_features. Do the channels lie elsewhere?")
         uses_input = self.training or not self.track_running_stats
         terms = self.running_mean, self.running_var, self.weight, self.bias
         result = F.instance_norm(x, *terms, uses_input, self.momentum or 0.0, self.eps)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
 from pullback import _kernels as kernels
-from pullback._core import Tensor, dtypes, thread_state
+from pullback._core import Tensor, dtypes, errors, thread_state
 from pullback._core.define import primitive
 from pullback._core.memory import Array
 from pullback._core.modes import no_grad
@@ -76,6 +77,8 @@ def _distinct(tensors: list[Tensor]) -> list[Tensor]:
 def _gradients(parameters: Tensors, limit: float) -> list[Tensor]:
     """A tied weight counts once, however many of the modules that share it were listed."""
     distinct = _distinct(_listed(parameters))
+    if not distinct and isinstance(parameters, GeneratorType):
+        errors.warn("`parameters` is an empty generator, so nothing is clipped. Call parameters() anew for each use.")
     if (observer := thread_state().observer) is not None:
         observer.clip_gradients(distinct, float(limit))
     gradients = [gradient for parameter in distinct if (gradient := parameter.grad) is not None]
