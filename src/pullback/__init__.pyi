@@ -1065,6 +1065,8 @@ def is_storage(obj: object) -> builtins.bool:
     """Whether `obj` is a `TypedStorage` or an `UntypedStorage`."""
 def is_tensor(obj: object) -> builtins.bool:
     """`isinstance(obj, Tensor)`."""
+def is_warn_always_enabled() -> builtins.bool:
+    """The value last given to `set_warn_always`, at first False."""
 def isclose(input: Tensor, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False, *, out: Tensor | None = None) -> Tensor:
     """True where `|input - other| <= atol + rtol * |other|`. With `equal_nan`, two NaNs count as close."""
 def isfinite(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -1635,6 +1637,8 @@ def set_printoptions(precision: builtins.int | None = None, threshold: builtins.
     means to choose by the values."""
 def set_rng_state(new_state: Tensor) -> None:
     """Take the CPU's default generator back to the point at which `get_rng_state` gave `new_state`."""
+def set_warn_always(b: builtins.bool) -> None:
+    """With True, the warnings that come only once in a process come at each call."""
 def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`x / |x|` for each element, and 0 for zero. A real number gives -1, 0 or 1."""
 def sgn_(input: Tensor) -> Tensor:

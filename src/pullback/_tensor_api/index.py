@@ -79,8 +79,9 @@ FUNCTIONS = {
     "_tensor_api.interchange": "asarray from_dlpack frombuffer to_dlpack",
     "_tensor_api.settings": "_assert _check are_deterministic_algorithms_enabled get_deterministic_debug_mode "
     "get_device_module get_float32_matmul_precision get_num_interop_threads "
-    "is_deterministic_algorithms_warn_only_enabled set_deterministic_debug_mode set_float32_matmul_precision "
-    "set_flush_denormal set_num_interop_threads use_deterministic_algorithms",
+    "is_deterministic_algorithms_warn_only_enabled is_warn_always_enabled set_deterministic_debug_mode "
+    "set_float32_matmul_precision set_flush_denormal set_num_interop_threads set_warn_always "
+    "use_deterministic_algorithms",
     "amp": "GradScaler autocast",
     "amp._settings": "autocast_decrement_nesting autocast_increment_nesting clear_autocast_cache "
     "get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype is_autocast_cache_enabled "
@@ -139,7 +140,7 @@ METHODS = {
     "_ops.shape.arranging": "adjoint dsplit fliplr flipud hsplit repeat_interleave roll rot90 tensor_split tile unfold"
     " vsplit",
     "_ops.shape.diagonals": "diag diag_embed diagflat diagonal fill_diagonal_ trace tril tril_ triu triu_",
-    "_ops.shape.joining": "chunk flip repeat split split_with_sizes unbind",
+    "_ops.shape.joining": "__reversed__ chunk flip repeat split split_with_sizes unbind",
     "_ops.sparse.construction": "_coalesced_ _dimI _dimV _indices _nnz _summed_values _values ccol_indices coalesce "
     "col_indices crow_indices dense_dim indices is_coalesced row_indices sparse_dim sparse_mask to_dense to_sparse "
     "to_sparse_coo to_sparse_csc to_sparse_csr values",
