@@ -13,9 +13,9 @@ PyObject* sparse_product(Planner& planner) {
     const Operand rows = list_at<int64_t>(planner, 2, count), columns = list_at<int64_t>(planner, 3, count);
     const auto run = [](Index count, Index height, Index depth, Index length, const int64_t* rows,
                         const int64_t* columns, const T* values, const T* dense, T* out) {
-        check_indices(columns, count, depth);
-        const bool is_sorted = check_indices(rows, count, height);
-        compute(SparseProduct<T>{{count, rows, columns}, is_sorted, height, length, values, dense, out});
+        bool is_valid;
+        compute(SparseProduct<T>{{count, rows, columns}, height, depth, length, values, dense, out, is_valid});
+        require(is_valid);
     };
     const Index length = dense.size(1);
     const Operand out = planner.output(dense.type, {height, length});

@@ -73,6 +73,24 @@ INLINE void sum_narrow_entries(const SparseProduct<T>& p, Index begin, Index end
     store(out, total(Vec<T>{}, add), length);
 }
 
+struct Survey {
+    bool are_inside, are_sorted;
+};
+
+// Sign bits gather the answers, so the loop has no branch.
+Survey survey(const int64_t* given, Index count, Index limit) {
+    if (count == 0) return {true, true};
+    const auto* indices = reinterpret_cast<const uint64_t*>(given);
+    const uint64_t last = limit - 1;
+    uint64_t outside = indices[0] | (last - indices[0]), falls = 0;
+#pragma omp simd reduction(| : outside, falls)
+    for (Index k = 1; k < count; ++k) {
+        outside |= indices[k] | (last - indices[k]);
+        falls |= indices[k] - indices[k - 1];
+    }
+    return {!(outside >> 63), !(falls >> 63)};
+}
+
 // The end of the entries of `row`, which begin at `begin`.
 INLINE Index end_of_row(SparseEntries entries, Index row, Index begin) {
     Index end = begin;
@@ -82,10 +100,7 @@ INLINE Index end_of_row(SparseEntries entries, Index row, Index begin) {
 }
 
 template <class T>
-void multiply_sorted(const SparseProduct<T>& p, Index first_row, Index end_row) {
-    const int64_t* rows = p.entries.rows;
-    const Index count = p.entries.count;
-    Index begin = std::lower_bound(rows, rows + count, first_row) - rows;
+void sum_rows(const SparseProduct<T>& p, Index first_row, Index end_row, Index begin) {
     for (Index row = first_row; row < end_row; ++row) {
         const Index end = end_of_row(p.entries, row, begin);
         Index at = 0;
@@ -96,6 +111,32 @@ void multiply_sorted(const SparseProduct<T>& p, Index first_row, Index end_row) 
         for (; at < p.length; at += width<T>) sum_entries<1>(p, begin, end, at, std::min(width<T>, p.length - at), out);
         begin = end;
     }
+}
+
+// The first entry that is not in an earlier row, if they are sorted. It lies in [0, count] even if they are not.
+Index start_of_row(SparseEntries entries, Index row) {
+    Index low = 0, high = entries.count;
+    while (low < high) {
+        const Index middle = (low + high) / 2;
+        entries.rows[middle] < row ? low = middle + 1 : high = middle;
+    }
+    return low;
+}
+
+// Takes the entries to be valid and sorted by row, and checks that for its own share while that is in its cache. The
+// shares of adjacent ranges meet, so if each holds only its own rows, all is well.
+template <class T>
+bool multiply_sorted(const SparseProduct<T>& p, Index first_row, Index end_row) {
+    const auto [count, rows, columns] = p.entries;
+    Index begin = first_row ? start_of_row(p.entries, first_row) : 0;
+    const Index last = end_row < p.height ? start_of_row(p.entries, end_row) : count;
+    if (last < begin || (last > begin && (rows[begin] < first_row || rows[last - 1] >= end_row))) return false;
+    const Survey of_rows = survey(rows + begin, last - begin, p.height);
+    if (!of_rows.are_inside || !of_rows.are_sorted || !survey(columns + begin, last - begin, p.depth).are_inside)
+        return false;
+    const SparseProduct<T> share{
+        {last, rows, columns}, p.height, p.depth, p.length, p.values, p.dense, p.out, p.is_valid};
+    return sum_rows(share, first_row, end_row, begin), true;
 }
 
 // Reads every entry, and picks those of its own rows a block at a time, without a branch.
@@ -140,10 +181,13 @@ double cycles_per_entry(Index length) {
 template <class T>
 void run(const SparseProduct<T>& p) {
     const int threads = threads_for(double(p.entries.count + p.height) * cycles_per_entry<T>(p.length));
-    if (p.is_sorted) {
-        return parallel_ranges(p.height, threads, 1,
-                               [&](Index begin, Index end, int) { multiply_sorted(p, begin, end); });
-    }
+    std::atomic<bool> is_done{true};
+    parallel_ranges(p.height, threads, 1, [&](Index begin, Index end, int) {
+        if (is_done && !multiply_sorted(p, begin, end)) is_done = false;
+    });
+    const auto [count, rows, columns] = p.entries;
+    p.is_valid = is_done || (survey(rows, count, p.height).are_inside && survey(columns, count, p.depth).are_inside);
+    if (is_done || !p.is_valid) return;
     parallel_tasks(threads, threads, [&](Index task, int) {
         multiply_unsorted(p, p.height * task / threads, p.height * (task + 1) / threads);
     });
@@ -184,7 +228,7 @@ void find_extremes(const ExtremeTerms<T>& p, Index first_row, Index end_row) {
     };
     const auto [count, rows, columns] = p.entries;
     const double sign = p.is_maximum ? 1 : -1;
-    Index begin = std::lower_bound(rows, rows + count, first_row) - rows;
+    Index begin = start_of_row(p.entries, first_row);
     for (Index row = first_row; row < end_row; ++row) {
         const Index end = end_of_row(p.entries, row, begin);
         p.has_terms[row] = end > begin;
@@ -244,24 +288,9 @@ void run(const GroupSoftmax<T>& p) {
     });
 }
 
-// Sign bits gather the answers, so the loop has no branch.
 void run(const SurveyIndices& p) {
-    const auto* indices = reinterpret_cast<const uint64_t*>(p.indices);
-    const uint64_t last = p.limit - 1;
-    std::atomic<bool> are_inside{!((indices[0] | (last - indices[0])) >> 63)}, are_sorted{true};
-    const int threads = threads_for(0.6 * double(p.count));
-    parallel_tasks(threads, threads, [&](Index task, int) {
-        const Index begin = std::max<Index>(p.count * task / threads, 1), end = p.count * (task + 1) / threads;
-        uint64_t outside = 0, falls = 0;
-#pragma omp simd reduction(| : outside, falls)
-        for (Index k = begin; k < end; ++k) {
-            outside |= indices[k] | (last - indices[k]);
-            falls |= indices[k] - indices[k - 1];
-        }
-        if (outside >> 63) are_inside = false;
-        if (falls >> 63) are_sorted = false;
-    });
-    p.are_inside = are_inside, p.are_sorted = are_sorted;
+    const Survey found = survey(p.indices, p.count, p.limit);
+    p.are_inside = found.are_inside, p.are_sorted = found.are_sorted;
 }
 
 }  // namespace

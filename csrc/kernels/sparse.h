@@ -21,10 +21,10 @@ struct SurveyIndices {
 template <class T>
 struct SparseProduct {
     SparseEntries entries;
-    bool is_sorted;        // by row
-    Index height, length;  // of `out`
+    Index height, depth, length;  // `out` is height by length, and `dense` is depth by length
     const T *values, *dense;
     T* out;
+    bool& is_valid;  // whether the indices are in range, which this kernel checks itself
 };
 
 // out[k] = dot(left[rows[k]], right[columns[k]])

@@ -208,8 +208,22 @@ def test_linear_algebra_in_single_precision(side, scale):
     for op in (linalg.inv, linalg.cholesky, linalg.svdvals, linalg.eigvalsh, lambda A: linalg.eigvalsh(A, "U")):
         found, exact = op(lopsided), op(lopsided.cdouble())
         assert found.dtype.to_real() is torch.float32 and (found - exact).abs().max() < 1e-5 * exact.abs().max()
+    assert torch.allclose(linalg.solve(matrix, matrix.expand(2, -1, -1)), torch.eye(side).cfloat(), atol=1e-4)
+    real = lopsided.real / scale
+    assert torch.allclose(linalg.eigvals(real).sum(), real.trace().cfloat(), atol=1e-3)
     matrix[-1] = 0
     assert linalg.solve_ex(matrix, root).info.item() == linalg.cholesky_ex(matrix).info.item() == side
+
+
+@pytest.mark.parametrize("values", [torch.linalg.svdvals, lambda z: torch.linalg.eigvalsh(z + z.mH, "U")])
+def test_two_derivatives_of_a_large_spectrum_in_single_precision(values):
+    def derivatives(z):
+        (slope,) = torch.autograd.grad(values(z.requires_grad_()).pow(3).sum(), z, create_graph=True)
+        return slope, *torch.autograd.grad(slope.abs().square().sum(), z)
+
+    z = torch.randn(20, 20, dtype=torch.complex64)
+    for found, exact in zip(derivatives(z.clone()), derivatives(z.cdouble())):
+        assert found.dtype is z.dtype and (found - exact).abs().max() < 1e-3 * exact.abs().max()
 
 
 @pytest.mark.parametrize("wrap", [lambda step: step, torch.compile], ids=["followed", "compiled"])

@@ -2,6 +2,8 @@
 
 from op_checks import sample
 
+from pullback._ops.linalg.decompositions import _spectrum
+
 
 def of_pairs(name, function, *shapes, **options):
     """`function` of complex tensors, each made of two inputs. A complex result counts as its two parts."""
@@ -41,6 +43,13 @@ of_pairs("parts written", parts_written, (3, 2), stretches=False, like_pytorch=F
 of_pairs("pairs written", pairs_written, (3, 2), stretches=False)
 of_pairs("slogdet", lambda t, z: t.linalg.slogdet(z + 6 * t.eye(3)), (2, 3, 3), stretches=False)
 of_pairs("svd", lambda t, z: (found := t.linalg.svd(z, False)).U @ found.Vh, (3, 2), stretches=False)
+of_pairs(  # only large matrices of complex64 reach this primitive
+    "spectrum",
+    lambda t, z: [_spectrum(z[:2] + z[:2].mH, "L")[0], _spectrum(z, None)[0]],
+    (3, 2),
+    stretches=False,
+    like_pytorch=False,
+)
 of_pairs("eigh", lambda t, z: (V := t.linalg.eigh(z + z.mH)[1])[:, :1] @ V.mH[:1], (3, 3), stretches=False)
 
 

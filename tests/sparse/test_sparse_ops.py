@@ -180,11 +180,19 @@ def test_the_native_products(length, dtype):
             )
             samples = kernels.sampled_product(left, right, rows, columns)
             assert np.allclose(samples, (left @ right.T)[rows, columns], atol=1e-4)
+            torch.set_num_threads(3)
+            for shift in (1, -1, 2500):  # sorted but for one step, which must not pass for sorted
+                turn = np.roll(order, shift)
+                found = kernels.sparse_product(values[turn], right, rows[turn], columns[turn], 99)
+                assert np.allclose(unsorted, found, atol=1e-4)
     finally:
         torch._kernels.use_instruction_set(before[0])
         torch.set_num_threads(before[1])
     with pytest.raises(IndexError):
         kernels.sparse_product(values, right, rows, columns, 89)
+    for height, depth in ((89, 70), (99, 69)):
+        with pytest.raises(IndexError):
+            kernels.sparse_product(values, right[:depth], rows[order], columns, height)
     with pytest.raises(IndexError):
         kernels.sampled_product(left, right, columns, rows)
 

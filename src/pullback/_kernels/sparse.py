@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from . import checks
+from . import checks, take_rows
 from .dispatch import Kernel, tuned
 from .reference import Array, Namespace, Shape
 from .reference.rows import add_at
@@ -128,6 +128,14 @@ def _pairs(xp: Namespace, left: Array, right: Array, limit: int) -> tuple[Array,
     return expanded_ranges(starts, offsets, order, int(offsets[-1]))
 
 
+def _corners(xp: Namespace, rows: Array, lefts: Array, columns: Array, rights: Array) -> Array:
+    """The indices of the terms of a product: the row of each left entry, and the column of each right one."""
+    indices = xp.empty((2, len(lefts)), xp.int64)
+    take_rows.into(indices[0], rows, 0, lefts)
+    take_rows.into(indices[1], columns, 0, rights)
+    return indices
+
+
 def _lists(*counts: int) -> tuple[Layout, ...]:
     return tuple([Layout((count,), INT64) for count in counts])
 
@@ -167,3 +175,4 @@ expanded_ranges = tuned(
     "expanded_ranges", _expanded_ranges, widen=False, spec=Spec(lambda starts, offsets, order, n: _lists(n, n))
 )
 pairs = Kernel("equal_pairs", _pairs, spec=SHAPED_BY_VALUES)
+corners = Kernel("term_indices", _corners, spec=Spec(lambda rows, lefts, *others: Layout((2, lefts.shape[0]), INT64)))

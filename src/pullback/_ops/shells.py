@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -45,8 +46,7 @@ class NoArray(Shell):
         self.refuse()
 
 
-def shell_of(tensor: Tensor) -> Any:
-    return tensor._physical
+shell_of: Callable[[Tensor], Any] = operator.attrgetter("_physical")
 
 
 def public_name(op: Op) -> str:

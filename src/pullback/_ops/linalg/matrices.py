@@ -67,20 +67,31 @@ def lapack(xp: Any, routine: str, A: Array, *args: Any, checked: bool = True) ->
     return tuple(map(narrowed, result)) if isinstance(result, tuple) else narrowed(result)
 
 
-def in_single_precision(loop: str, A: Array, *others: Array) -> Array | None:
-    """The result of one of NumPy's LAPACK loops on the host's complex64, which `numpy.linalg` would widen first.
+def is_large_single(A: Array) -> bool:
+    """Whether widening would cost much. A small matrix is always worked on in double precision."""
+    return isinstance(A, np.ndarray) and real_dtype(A.dtype) == np.float32 and A.shape[-1] > _SMALL_SIDE
 
-    None if that does not serve, and `lapack` must: for another dtype or device, and for a result that is not finite,
-    which is how the loop reports a failure. Small matrices are widened, as the real ones are, since it costs little.
+
+def by_loop(loop: str, A: Array, *others: Array) -> Any:
+    """One of NumPy's LAPACK loops, without `numpy.linalg`, which would widen even a large matrix.
+
+    None if `lapack` must serve instead: for another dtype or device, and for a result that is not finite, which is how
+    the loop reports a failure.
     """
-    if A.dtype != np.complex64 or not isinstance(A, np.ndarray) or (function := getattr(_LOOPS, loop, None)) is None:
+    function = getattr(_LOOPS, loop, None)
+    if function is None or not isinstance(A, np.ndarray) or real_dtype(A.dtype) != np.float32:
         return None
-    if A.shape[-1] > _SMALL_SIDE:
-        result = function(A, *others)
-    else:
-        result = function(A.astype(np.complex128), *others)
-        result = result.astype(np.complex64 if result.dtype.kind == "c" else np.float32)
-    return result if np.isfinite(result).all() else None
+    found = function(A if is_large_single(A) else A.astype(widest(A.dtype)), *others)
+    parts = []
+    for part in found if type(found) is tuple else (found,):
+        parts.append(part.astype(np.complex64 if part.dtype.kind == "c" else np.float32, copy=False))
+        if np.count_nonzero(np.isfinite(parts[-1])) < part.size:
+            return None
+    return tuple(parts) if type(found) is tuple else parts[0]
+
+
+def by_complex_loop(loop: str, A: Array, *others: Array) -> Any:
+    return by_loop(loop, A, *others) if A.dtype.kind == "c" else None
 
 
 def by_lapack(routine: str, checked: bool = True) -> Callable[..., Any]:

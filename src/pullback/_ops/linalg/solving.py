@@ -23,8 +23,16 @@ from pullback._ops.batching import axiswise
 from pullback._ops.creation.factories import arange, zeros
 from pullback._ops.export import export, function
 from pullback._ops.indexing.subscripts import take
-from pullback._ops.linalg.matrices import identity_like, in_single_precision, lapack, matrix_op, require_matrices
+from pullback._ops.linalg.matrices import (
+    by_complex_loop,
+    identity_like,
+    is_large_single,
+    lapack,
+    matrix_op,
+    require_matrices,
+)
 from pullback._ops.nn.fused import backward_kernel
+from pullback._ops.nn.shortcuts import DeclinedError, native_kernel
 from pullback._ops.shape.joining import cat
 
 _SINGULAR = "The matrix is singular: pivot {} is zero. For a least-squares answer, use linalg.lstsq or linalg.pinv."
@@ -182,9 +190,29 @@ def _is_singular(xp: Any, A: Array) -> Array:
     return overflowed | (lapack(xp, "slogdet", A.mT)[0] == 0)
 
 
+_real_solver = native_kernel("solve", lambda A, B, checked: (specs.same(B), Layout(A.shape[:-2], np.int32)))
+
+
+def _as_real_system(A: Array, B: Array) -> Array | None:
+    """Solve a complex system by the native code, with an unknown for each part. None if that does not serve."""
+    if A.dtype.kind != "c":
+        return None
+    n = A.shape[-1]
+    real = np.empty((*A.shape[:-2], 2 * n, 2 * n), np.float32)
+    real[..., :n, :n], real[..., n:, :n] = A.real, A.imag
+    real[..., n:, n:], real[..., :n, n:] = real[..., :n, :n], -real[..., n:, :n]
+    try:
+        parts = _real_solver(real, np.concatenate([B.real, B.imag], -2), False)[0]
+    except DeclinedError:
+        return None
+    solution = np.empty((*parts.shape[:-2], *B.shape[-2:]), A.dtype)
+    solution.real, solution.imag = parts[..., :n, :], parts[..., n:, :]
+    return solution
+
+
 def _solve_kernel(xp: Any, A: Array, B: Array) -> tuple[Array, Array]:
     n, info = A.shape[-1], xp.zeros(A.shape[:-2], np.int32)
-    if (found := in_single_precision("solve", A, B)) is not None:
+    if (found := _as_real_system(A, B) if is_large_single(A) else by_complex_loop("solve", A, B)) is not None:
         return found, info
     try:
         return _solution(xp, A, B), info
@@ -274,7 +302,7 @@ def inverse(input: Tensor) -> Tensor:
 
 def _cholesky_kernel(xp: Any, A: Array) -> tuple[Array, Array]:
     info = xp.zeros(A.shape[:-2], np.int32)
-    if (L := in_single_precision("cholesky_lo", A)) is not None:
+    if (L := by_complex_loop("cholesky_lo", A)) is not None:
         return L, info
     try:
         L = lapack(xp, "cholesky", A)

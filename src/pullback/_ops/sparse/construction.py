@@ -81,12 +81,9 @@ def _checked_shape(name: str, size: Any, sparse_dim: int, values: Tensor) -> Sha
 
 
 def _finished(name: str, pattern: Pattern, values: Tensor, requires_grad: bool, checks_order: bool | None) -> Tensor:
-    if pattern.layout is sparse_coo:
-        for index, length in zip(pattern.axes, pattern.sizes):
-            require_below(name, index._array, length, RuntimeError)
-    else:  # the other axis was worked out from checked offsets
-        axis = int(pattern.layout is sparse_csr)
-        require_below(name, pattern.axes[axis]._array, pattern.sizes[axis], RuntimeError)
+    # The compressed axis of CSR or CSC was worked out from checked offsets.
+    for axis in range(len(pattern.sizes)) if pattern.layout is sparse_coo else [int(pattern.layout is sparse_csr)]:
+        require_below(name, pattern.indices._array[axis], pattern.sizes[axis], RuntimeError)
     if pattern.is_coalesced and (checks_invariants[0] if checks_order is None else checks_order):
         keys = (pattern.permuted((1, 0)) if pattern.layout is sparse_csc else pattern).keys
         require_true(keys[1:] > keys[:-1], f"{name}(): the indices must be sorted, and name no place twice")

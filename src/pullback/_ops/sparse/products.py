@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from pullback._core import Primitive, Tensor
+from pullback._core import Primitive, Tensor, wrap
 from pullback._core.define import bilinear, constant, primitive
 from pullback._core.memory import Array
 from pullback._core.op.widening import in_float32
@@ -23,7 +23,8 @@ from pullback._ops.indexing.scatter import gathered
 from pullback._ops.indexing.subscripts import take
 from pullback._ops.linalg import products as dense_products
 from pullback._ops.nn.shortcuts import native_kernel, tried_first
-from pullback._ops.shape.joining import stack
+from pullback._ops.pointwise.comparison import selected
+from pullback._ops.shape.views import reshaped
 from pullback._ops.sparse.pattern import Pattern, equal_pairs
 from pullback._ops.sparse.tensor import (
     SparseTensor,
@@ -99,13 +100,14 @@ def _sparse_by_dense(sparse: Tensor, dense: Tensor, transposes: bool = False) ->
         wide = dense.movedim(-2, 0)
         result = sparse_product(values, wide.flatten(1), rows, columns, height)
         return result.view(height, *wide.shape[1:]).movedim(0, -2).contiguous()
-    if dense.ndim > 2 and dense.shape[:-2] != batch:
+    if dense.ndim > 2 and tuple(dense.shape)[:-2] != batch:
         raise NotImplementedError(not_offered(f"a product of the batches {list(batch)} and {list(dense.shape[:-2])}"))
+    depth = math.prod(tuple(dense.shape)[:-1])
     leading, rank = tuple(range(len(batch))), len(pattern.sizes)
     rows = pattern.projected((*leading, rank + down)).keys  # of one matrix, with a block for each sample
     columns = columns if dense.ndim == 2 else pattern.projected((*leading, rank + across)).keys
-    result = sparse_product(values, dense.flatten(0, -2), rows, columns, math.prod(batch) * height)
-    return result.view(*batch, height, length)
+    result = sparse_product(values, reshaped(dense, (depth, length)), rows, columns, math.prod(batch) * height)
+    return reshaped(result, (*batch, height, length))
 
 
 @in_float32
@@ -114,7 +116,7 @@ def _sparse_by_sparse(first: Tensor, second: Tensor) -> Tensor:
         raise NotImplementedError(not_offered("a product of two sparse batches"))
     (left, left_values), (right, right_values) = distinct(first), distinct(second)
     lefts, rights = equal_pairs(left.axes[1], right.axes[0], left.sizes[1:])
-    indices = stack([take(left.axes[0], 0, lefts), take(right.axes[1], 0, rights)])
+    indices = wrap(sparse_kernels.corners(left.axes[0]._array, lefts._array, right.axes[1]._array, rights._array))
     places, numbers, _ = Pattern(indices, (left.sizes[0], right.sizes[1]), index_dtype=left.index_dtype).merged
     sums = sparse_product(take(left_values, 0, lefts), right_values.unsqueeze(1), numbers, rights, places.count)
     return assembled(places if left.layout is sparse_coo else places.but(layout=sparse_csr), sums.squeeze(1))
@@ -196,7 +198,7 @@ def _extreme_terms(sparse: Tensor, dense: Tensor, is_maximum: bool) -> Tensor:
     entries, columns, has_terms = _winners(
         constant(values), constant(dense), *pattern.axes, pattern.sizes[0], is_maximum
     )
-    return (take(values, 0, entries) * gathered(dense, 0, columns)).where(has_terms, False)
+    return selected(take(values, 0, entries) * gathered(dense, 0, columns), has_terms)
 
 
 @in_float32

@@ -15,6 +15,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -43,26 +44,23 @@ def not_offered(what: str) -> str:
 class Entries(NoArray):
     """What the aliases of a sparse tensor share."""
 
+    values: Tensor  # without history
+
     def __init__(self, pattern: Pattern, values: Tensor) -> None:
         super().__init__(pattern.sizes + tuple(values.shape)[1:], values.dtype.numpy, values._device)
         self.hold(pattern, values)
 
     def hold(self, pattern: Pattern, values: Tensor) -> None:
-        self.pattern, self._values = pattern, constant(values)
-        self._values._reach = values._reach
+        self.pattern, self.values = pattern, constant(values)
+        self.values._reach = values._reach
         root = values if values._base is None else values._base
         self._weights = values._alias() if root.requires_grad and root.is_leaf else None
-
-    @property
-    def values(self) -> Tensor:
-        """Without history."""
-        return self._values
 
     def to_record(self, tensor: Tensor) -> Tensor:
         """A new alias of the values, to be given a node. Rule 2 applies to it if they are a leaf's."""
         if self._weights is None and tensor.is_leaf:
-            self._weights = constant(self._values).requires_grad_()
-        alias = (self._values if self._weights is None else self._weights)._alias()
+            self._weights = constant(self.values).requires_grad_()
+        alias = (self.values if self._weights is None else self._weights)._alias()
         alias._tangents = None
         return alias
 
@@ -100,7 +98,7 @@ class _SavedEntries(Entries):
         self.pattern, self._saved = pattern, Saved(values, -1, False)
 
     @property
-    def values(self) -> Tensor:
+    def values(self) -> Tensor:  # type: ignore[override]
         return constant(self._saved.unpack())
 
     def to_record(self, tensor: Tensor) -> Tensor:
@@ -235,8 +233,7 @@ def is_sparse(value: object) -> bool:
     return isinstance(value, SparseTensor)
 
 
-def pattern_of(tensor: Tensor) -> Pattern:
-    return shell_of(tensor).pattern
+pattern_of: Callable[[Tensor], Pattern] = operator.attrgetter("_physical.pattern")
 
 
 # ---- The two nodes ----
