@@ -9,6 +9,7 @@
 
 #include <complex>
 #include <cstring>
+#include <optional>
 
 namespace pullback {
 namespace fourier {
@@ -56,17 +57,72 @@ Loop loop_for(Kind kind) {
     return loops[kind];
 }
 
-// Whether plain sums beat pocketfft, by estimates of the cycles for each complex point. pocketfft has quick steps for
-// small prime factors, and its time grows with the others.
-bool prefers_sums(Index n, Index lines) {
-    if (n < 3 || n > 320 || lines < std::max<Index>(32, n / 2) || n * lines < 2048) return false;
-    double by_factors = 7.5;
-    for (Index rest = n, factor = 2; rest > 1; ++factor) {
-        for (; rest % factor == 0; rest /= factor) by_factors += factor > 5 ? 0.25 * double(factor) : 0;
+Index largest_factor(Index n) {
+    for (Index factor = 2; factor * factor <= n; ++factor) {
+        while (n % factor == 0 && n > factor) n /= factor;
     }
-    const double products_per_cycle = instruction_set == InstructionSet::baseline ? 3 : 13;
-    return 3.5 + double(n) / products_per_cycle < std::min(by_factors, 27.0);
+    return n;
 }
+
+// Whether plain sums beat pocketfft, by estimates of the cycles for each complex point or pair of real ones. pocketfft
+// has quick steps for small prime factors. Its time grows with a large one, up to a bound that is the same for a real
+// line as for a complex one.
+bool prefers_sums(Index n, Index lines, bool is_real) {
+    if (n < 3 || n > 560 || lines < std::max<Index>(32, n / 2) || n * lines < 2048) return false;
+    const double factor = double(largest_factor(n)), bound = is_real && n % 2 ? 54 : 27;
+    const double products_per_cycle = instruction_set == InstructionSet::baseline ? 3 : 13;
+    return 3.5 + double(n) / products_per_cycle < std::min(7.5 + (factor > 5 ? factor / 4 : 0), bound);
+}
+
+// So it is then quicker to give pocketfft a real line of even length n as n / 2 complex numbers. Their spectrum Z is
+// that of the even points plus i times that of the odd ones, and symmetry tells those two apart.
+template <class T>
+class PairedPoints {
+  public:
+    using Complex = std::complex<T>;
+
+    static bool suits(Index n) { return n % 2 == 0 && largest_factor(n) > 100; }
+
+    explicit PairedPoints(Index n) : half(n / 2), turns(n / 4 + 1) {
+        constexpr Index run = 64;
+        const auto turn = [n](Index k) { return std::polar(1.0, -2 * M_PI * double(k) / double(n)); };
+        std::complex<double> near[run], far;
+        for (Index k = 0; k <= half / 2; ++k) {
+            if (k < run) near[k] = turn(k);
+            if (k % run == 0) far = turn(k);
+            turns.get()[k] = Complex(far * near[k % run]);
+        }
+    }
+
+    // From Z to the bins 0 to n / 2 of the real line, in place. Steps are in complex numbers.
+    void separate(Complex* bins, Index step) const {
+        const Complex first = bins[0];
+        bins[0] = first.real() + first.imag(), bins[half * step] = first.real() - first.imag();
+        for (Index k = 1; 2 * k <= half; ++k) {
+            const Complex low = T(0.5) * bins[k * step], high = T(0.5) * std::conj(bins[(half - k) * step]);
+            const Complex even = low + high, odd = times(turns.get()[k], times_i(high - low));
+            bins[k * step] = even + odd, bins[(half - k) * step] = std::conj(even - odd);
+        }
+    }
+
+    // From those bins to 2 Z.
+    void combine(const Complex* bins, Index step, Complex* paired) const {
+        const T first = bins[0].real(), last = bins[half * step].real();
+        paired[0] = {first + last, first - last};
+        for (Index k = 1; 2 * k <= half; ++k) {
+            const Complex low = bins[k * step], high = std::conj(bins[(half - k) * step]);
+            const Complex even = low + high, odd = times_i(times(std::conj(turns.get()[k]), low - high));
+            paired[k] = even + odd, paired[half - k] = std::conj(even - odd);
+        }
+    }
+
+  private:
+    const Index half;
+    const Workspace<Complex> turns;  // exp(-2 pi i k / n)
+
+    static Complex times_i(Complex z) { return {-z.imag(), z.real()}; }
+    static Complex times(Complex a, Complex b) { return a.real() * b + a.imag() * times_i(b); }
+};
 
 // What is done to each line of the output after its loop, or in place of one.
 enum class Edit { none, halve_outer_bins, double_outer_bins, mirror, mirror_conjugate };
@@ -75,7 +131,8 @@ enum class Edit { none, halve_outer_bins, double_outer_bins, mirror, mirror_conj
 template <class T>
 class Pass {
   public:
-    Loop loop{};  // without one, the lines are copied
+    Loop loop{};         // without one, the lines are copied
+    Loop paired_loop{};  // for a real line that is read or written as complex numbers
     Kind kind = forward;
     T scale = 1;
     Edit edit = Edit::none;
@@ -108,7 +165,9 @@ class Pass {
     }
 
     void run(const char* in, char* out) const {
-        if (loop.function && prefers_sums(n, lines)) return add_up(in, out);
+        if (loop.function && prefers_sums(n, lines, kind != forward && kind != inverse)) return add_up(in, out);
+        std::optional<PairedPoints<T>> pairing;
+        if (paired_loop.function) pairing.emplace(n);
         const Index pieces = ceil_div(others[across].size, lines_per_call);
         Index calls = pieces;
         for (size_t dim = 0; dim < others.size(); ++dim) calls *= dim == across ? 1 : others[dim].size;
@@ -121,7 +180,7 @@ class Pass {
                     if (dim == across) count = std::min(lines_per_call, others[dim].size - position);
                     rest /= size, in_offset += position * others[dim].in, out_offset += position * others[dim].out;
                 }
-                transform_lines(in + in_offset, out + out_offset, count);
+                transform_lines(in + in_offset, out + out_offset, count, pairing ? &*pairing : nullptr);
             }
         });
     }
@@ -158,12 +217,29 @@ class Pass {
         return used;
     }
 
-    void transform_lines(const char* in, char* out, Index count) const {
+    void transform_pairs(const char* in, char* out, Index count, const PairedPoints<T>& pairing) const {
+        constexpr Index item = sizeof(Complex);
+        const Axis& next = others[across];
+        const bool is_inverse = kind == real_inverse;
+        const auto result = [&](Index i) { return reinterpret_cast<Complex*>(out + i * next.out); };
+        for (Index i = 0; is_inverse && i < count; ++i)
+            pairing.combine(reinterpret_cast<const Complex*>(in + i * next.in), line.in / item, result(i));
+        T factor = scale;
+        char* data[] = {is_inverse ? out : const_cast<char*>(in), reinterpret_cast<char*>(&factor), out};
+        const npy_intp sizes[] = {count, n / 2, n / 2};
+        const npy_intp steps[] = {is_inverse ? next.out : next.in, 0, next.out, item, is_inverse ? item : line.out};
+        paired_loop.function(data, sizes, steps, paired_loop.data);
+        for (Index i = 0; !is_inverse && i < count; ++i) pairing.separate(result(i), line.out / item);
+    }
+
+    void transform_lines(const char* in, char* out, Index count, const PairedPoints<T>* pairing) const {
         const Axis& next = others[across];
         const bool is_mirrored = edit == Edit::mirror || edit == Edit::mirror_conjugate;
         if (skips_zeros && next.in == sizeof(Complex) && next.out == sizeof(Complex))
             count = without_zero_columns(in, out, count);
-        if (loop.function && count > 0) {
+        if (pairing) {
+            transform_pairs(in, out, count, *pairing);
+        } else if (loop.function && count > 0) {
             T factor = scale;
             char* data[] = {const_cast<char*>(in), reinterpret_cast<char*>(&factor), out};
             const npy_intp sizes[] = {count, line.size, is_mirrored ? n / 2 + 1 : out_length};
@@ -197,6 +273,11 @@ class Passes {
     Pass<T>& add(const Layout& in, const Layout& out, Index axis, Kind kind, Index n, double scale = 1) {
         Pass<T>& pass = add(in, out, axis, n);
         pass.loop = loop_for<T>(kind), pass.kind = kind, pass.scale = T(scale);
+        const bool is_inverse = kind == real_inverse;
+        const Layout &signal = is_inverse ? out : in, &spectrum = is_inverse ? in : out;
+        if ((is_inverse || kind == real_even) && signal.byte_strides[axis] == sizeof(T) &&
+            spectrum.byte_strides[axis] % Index(2 * sizeof(T)) == 0 && PairedPoints<T>::suits(n))
+            pass.paired_loop = loop_for<T>(is_inverse ? inverse : forward);
         return pass;
     }
     Pass<T>& add(const Layout& in, const Layout& out, Index axis, Index n) {

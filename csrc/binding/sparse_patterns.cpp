@@ -1,4 +1,5 @@
 // Sorting, merging and matching the entries of sparse tensors. _kernels/sparse.py describes each kernel.
+#include <cstring>
 #include <numeric>
 
 #include "binding/sparse.h"
@@ -134,21 +135,27 @@ PyObject* matching_ranges(Planner& planner) {
                        starts, offsets, planner.output_like(right));
 }
 
-// Declines unless the offsets rise from 0 to `count`. Then calls body(line) for each.
+// Declines unless the offsets rise from 0 to `count`. Then calls body(first line, end line) on ranges that cover them.
 template <class Body>
-void for_each_line(const int64_t* offsets, Index lines, Index count, const Body& body) {
+void for_line_ranges(const int64_t* offsets, Index lines, Index count, const Body& body) {
     require(offsets[0] == 0 && offsets[lines] == count && check_indices(offsets, lines + 1, count + 1));
-    parallel_ranges(lines, threads_for(double(2 * count + 4 * lines)), 1, [&](Index begin, Index end, int) {
-        for (Index line = begin; line < end; ++line) body(line);
-    });
+    parallel_ranges(lines, threads_for(double(2 * count + 4 * lines)), 1,
+                    [&](Index begin, Index end, int) { body(begin, end); });
 }
 
-// Runs are short and of any length, so whole blocks are written while they stay within the run.
-void fill_line(int64_t* first, int64_t* end, int64_t line) {
-    for (; end - first >= 8; first += 8) {
-        UNROLLED_FOR (int i = 0; i < 8; ++i) first[i] = line;
+// A block may run on into the later lines of the range, which then overwrite it, so that a short line needs no loop.
+void number_lines(const int64_t* offsets, Index begin, Index end, int64_t* lines) {
+    constexpr Index block = 16;
+    for (Index line = begin; line < end; ++line) {
+        Index k = offsets[line];
+        for (; k < offsets[line + 1] && k + block <= offsets[end]; k += block) {
+            UNROLLED_FOR (Index at = 0; at < block; at += 2) {
+                const int64_t __attribute__((vector_size(16))) pair{line, line};
+                std::memcpy(lines + k + at, &pair, sizeof pair);
+            }
+        }
+        for (; k < offsets[line + 1]; ++k) lines[k] = line;
     }
-    std::fill(first, end, line);
 }
 
 PyObject* expanded_ranges(Planner& planner) {
@@ -162,8 +169,10 @@ PyObject* expanded_ranges(Planner& planner) {
         check_indices(starts, lines, known + 1);
         check_indices(offsets, lines + 1, count + 1);
         for (Index i = 0; i < lines; ++i) require(offsets[i + 1] - offsets[i] <= known - starts[i]);
-        for_each_line(offsets, lines, count, [=](Index i) {
-            for (Index k = offsets[i], j = starts[i]; k < offsets[i + 1]; ++k, ++j) lefts[k] = i, rights[k] = order[j];
+        for_line_ranges(offsets, lines, count, [=](Index begin, Index end) {
+            number_lines(offsets, begin, end, lefts);
+            for (Index i = begin; i < end; ++i)
+                std::copy_n(order + starts[i], offsets[i + 1] - offsets[i], rights + offsets[i]);
         });
     };
     const Operand lefts = planner.output(NPY_INT64, {count}), rights = planner.output(NPY_INT64, {count});
@@ -171,22 +180,42 @@ PyObject* expanded_ranges(Planner& planner) {
 }
 
 PyObject* decompressed_indices(Planner& planner) {
-    planner.expect(4);
+    planner.expect(5);
     const Operand offsets = list_at<int64_t>(planner, 0), plain = list_at<int64_t>(planner, 1);
-    const Index axis = planner.integer(2), count = plain.size(0);
-    require(offsets.size(0) > 0 && (axis == 0 || axis == 1));
-    const auto run = [](Index lines, Index count, Index axis, const int64_t* offsets, const int64_t* plain,
+    const Index axis = planner.integer(2), limit = planner.integer(3), count = plain.size(0);
+    require(offsets.size(0) > 0 && (axis == 0 || axis == 1) && limit >= 0);
+    const auto run = [](Index lines, Index count, Index axis, Index limit, const int64_t* offsets, const int64_t* plain,
                         int64_t* indices) {
-        int64_t *compressed = indices + axis * count, *copied = indices + (1 - axis) * count;
-        for_each_line(offsets, lines, count, [=](Index line) {
-            fill_line(compressed + offsets[line], compressed + offsets[line + 1], line);
-            std::copy(plain + offsets[line], plain + offsets[line + 1], copied + offsets[line]);
+        std::atomic<bool> is_valid{true};
+        for_line_ranges(offsets, lines, count, [&](Index begin, Index end) {
+            const Index first = offsets[begin], share = offsets[end] - first;
+            bool are_inside, are_sorted;
+            compute(SurveyIndices{plain + first, share, limit, are_inside, are_sorted});
+            if (!are_inside) is_valid = false;
+            std::copy_n(plain + first, share, indices + (1 - axis) * count + first);
+            number_lines(offsets, begin, end, indices + axis * count);
         });
+        require(is_valid);
     };
-    return planner.run(count, run, offsets.size(0) - 1, count, axis, offsets, plain,
+    return planner.run(count, run, offsets.size(0) - 1, count, axis, limit, offsets, plain,
                        planner.output(NPY_INT64, {2, count}));
 }
 
+PyObject* checked_indices(Planner& planner) {
+    planner.expect(3);
+    const Operand given = planner.array(0);
+    const Sizes sizes = planner.shape(1);
+    if (given.type != NPY_INT64 || given.ndim != 2 || given.size(0) != sizes.size() || !given.elements())
+        return decline();
+    const auto run = [](const Copy& copy, Index count, const Sizes& sizes, const char* given, int64_t* indices) {
+        copy.run(reinterpret_cast<char*>(indices), given);
+        for (int axis = 0; axis < sizes.size(); ++axis) check_indices(indices + axis * count, count, sizes[axis]);
+    };
+    const Operand indices = planner.output_like(given);
+    return planner.run(given.elements(), run, Copy(indices, given), given.size(1), sizes, given, indices);
+}
+
+BIND(checked_indices);
 BIND(sorted_keys);
 BIND(numbered_entries);
 BIND(matching_ranges);

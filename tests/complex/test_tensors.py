@@ -209,6 +209,13 @@ def test_linear_algebra_in_single_precision(side, scale):
         found, exact = op(lopsided), op(lopsided.cdouble())
         assert found.dtype.to_real() is torch.float32 and (found - exact).abs().max() < 1e-5 * exact.abs().max()
     assert torch.allclose(linalg.solve(matrix, matrix.expand(2, -1, -1)), torch.eye(side).cfloat(), atol=1e-4)
+    for upper, unit in ((False, False), (True, False), (True, True)):
+        square = matrix / scale * (0.2 + 0.1j) if unit else matrix * (1 + 2j)
+        found, exact = (
+            linalg.solve_triangular(square.to(kind), root.to(kind), upper=upper, unitriangular=unit)
+            for kind in (torch.complex64, torch.complex128)
+        )
+        assert (found - exact).abs().max() < 1e-5 * exact.abs().max()
     real = lopsided.real / scale
     assert torch.allclose(linalg.eigvals(real).sum(), real.trace().cfloat(), atol=1e-3)
     matrix[-1] = 0

@@ -128,6 +128,18 @@ def test_many_short_lines(shape, axes, dtype, rng):
     check(fourier.real_to_spectrum, z.real.copy(), axes, 1.0, False, ulps=8)
 
 
+@pytest.mark.parametrize("n", [202, 404, 1270])
+def test_real_lines_with_a_large_prime_factor(n, dtype, rng):
+    z = complex_normal(rng, 5, n, dtype=np.result_type(dtype, 1j))
+    x = z.real.copy()
+    for flag in (False, True):
+        for signal, axes in ((x, (1,)), (x.T, (1, 0)), (x[2], (0,))):
+            check(fourier.real_to_spectrum, signal, axes, 0.25, flag, ulps=8)
+            check(fourier.transform, signal, axes, flag, 1.0, ulps=8)
+        for spectrum in (z[:, : n // 2 + 1], np.asfortranarray(z[:, : n // 2 + 1])):
+            check(fourier.spectrum_to_real, spectrum, (1,), n, 2.0, flag, ulps=8)
+
+
 def test_a_line_that_is_not_finite_spoils_no_other(rng):
     z = complex_normal(rng, 100, 37)
     z[40, 3] = np.nan

@@ -122,7 +122,8 @@ def calls(dtype):
         "numbered_entries": (np.stack(places), (2, 2)),
         "matching_ranges": (*places, 2),
         "expanded_ranges": (np.array([1, 0]), np.array([0, 2, 3]), np.array([2, 0, 1]), 3),
-        "decompressed_indices": (np.array([0, 2, 3]), places[0], 0, "sparse_csr_tensor"),
+        "decompressed_indices": (np.array([0, 2, 3]), places[0], 0, 2, "sparse_csr_tensor"),
+        "checked_indices": (np.stack(places), (2, 2), "sparse_coo_tensor"),
     }
     index = np.array([[2, 0], [1, 1]])
     selections = {

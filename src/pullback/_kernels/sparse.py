@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from . import checks, take_rows
+from . import checks, require_within, take_rows
 from .dispatch import Kernel, tuned
 from .reference import Array, Namespace, Shape
 from .reference.rows import add_at
@@ -73,7 +73,8 @@ def _numbered(xp: Namespace, indices: Array, sizes: Shape) -> tuple[Array, Array
 def _merged(xp: Namespace, indices: Array, sizes: Shape) -> tuple[Array, Array, Array]:
     """The distinct indices in order, the number among them of each entry, and the first entry that has each."""
     numbers, firsts, count = numbered(indices, sizes)
-    firsts = firsts[: int(count)].copy()
+    if (count := int(count)) < len(firsts):
+        firsts = firsts[:count].copy()
     return indices.take(firsts, 1), numbers, firsts
 
 
@@ -93,13 +94,27 @@ def _lines(xp: Namespace, offsets: Array, count: int) -> Array:
     return xp.searchsorted(offsets, xp.arange(count), side="right").astype(xp.int64) - 1
 
 
-def _decompressed(xp: Namespace, offsets: Array, plain: Array, axis: int, name: str) -> Array:
-    """The rows and columns of CSR, if `axis` is 0, or else of CSC."""
+def _require_below(name: str, index: Array, length: int) -> None:
+    def explain(bad: int) -> Exception:
+        return RuntimeError(f"{name}(): index {bad} is out of bounds for a dimension with size {length}")
+
+    require_within(index, 0, length - 1, explain)
+
+
+def _checked_copy(xp: Namespace, indices: Array, sizes: Shape, name: str) -> Array:
+    for axis, length in enumerate(sizes):
+        _require_below(name, indices[axis], length)
+    return indices.copy()
+
+
+def _decompressed(xp: Namespace, offsets: Array, plain: Array, axis: int, limit: int, name: str) -> Array:
+    """The rows and columns of CSR, if `axis` is 0, or else of CSC. The `plain` indices must be below `limit`."""
     complaint = f"{name}(): the compressed indices must rise from 0 to the number of values, {len(plain)}"
     if not len(offsets):
         raise RuntimeError(complaint)
     rises = (offsets[1:] >= offsets[:-1]).all() & (offsets[0] == 0) & (offsets[-1] == len(plain))
     checks.require(rises, lambda _: RuntimeError(complaint))
+    _require_below(name, plain, limit)
     return xp.stack([_lines(xp, offsets, len(plain)), plain][:: -1 if axis else 1])
 
 
@@ -159,11 +174,12 @@ numbered = tuned(
 merged = Kernel("merged_entries", _merged, spec=SHAPED_BY_VALUES)
 offsets = Kernel("line_offsets", _offsets, spec=Spec(lambda lines, count: Layout((count + 1,), INT64)))
 divisors = Kernel("line_divisors", _divisors, spec=Spec(lambda lines, count: Layout((count, 1), INT64)))
+checked_copy = tuned("checked_indices", _checked_copy, widen=False, spec=Spec(lambda indices, *options: same(indices)))
 decompressed = tuned(
     "decompressed_indices",
     _decompressed,
     widen=False,
-    spec=Spec(lambda offsets, plain, axis, name: Layout((2, plain.shape[0]), INT64)),
+    spec=Spec(lambda offsets, plain, *options: Layout((2, plain.shape[0]), INT64)),
 )
 matching_ranges = tuned(
     "matching_ranges",

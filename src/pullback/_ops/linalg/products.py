@@ -258,7 +258,7 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """A product for each pair of matrices: `[b, n, k]` by `[b, k, m]` gives `[b, n, m]`, without broadcasting."""
     _require_ranks("bmm", input, mat2, 3, 3)
-    if len(input) != len(mat2):
+    if input.shape[0] != mat2.shape[0]:
         raise RuntimeError(f"bmm: the batch sizes of {list(input.shape)} and {list(mat2.shape)} differ")
     return product(input, mat2, False, False)._named("BmmBackward0")
 

@@ -14,7 +14,7 @@ import numpy as np
 from pullback._core import Primitive, Tensor, dtypes
 from pullback._core.memory import Array
 from pullback._kernels import checks, specs
-from pullback._kernels.dispatch import read, tuned
+from pullback._kernels.dispatch import contains_nan, read, tuned
 from pullback._kernels.portable import doublings
 from pullback._kernels.reference.complex import widest
 from pullback._kernels.specs import INT64, Layout, Spec
@@ -65,7 +65,45 @@ def _substitute(A: Array, B: Array, upper: bool) -> Array:
     return np.concatenate([_substitute(A[..., :h, :h], B[..., :h, :] - A[..., :h, h:] @ bottom, True), bottom], -2)
 
 
+_real_substitution = native_kernel("solve_triangular", lambda A, B, upper, unit: specs.same(B))
+_real_solver = native_kernel("solve", lambda A, B, checked: (specs.same(B), Layout(A.shape[:-2], np.int32)))
+
+
+def _suits_real_solver(A: Array, B: Array) -> bool:
+    return A.dtype.kind == "c" and is_large_single(A) and B.size > 0
+
+
+def _by_parts(solver: Callable[[Array, Array], Array], A: Array, B: Array) -> Array | None:
+    """Solve a complex system as a real one, with an equation and an unknown for each part. None if that fails.
+
+    Row i of A gives the rows conj(A[i]) and i conj(A[i]), each read as pairs of real numbers.
+    """
+    n, k = B.shape[-2:]
+    rows = np.empty((*A.shape[:-1], 2, n), A.dtype)
+    np.multiply(np.conjugate(A, out=rows[..., 0, :]), 1j, out=rows[..., 1, :])
+    sides = np.stack([B.real, B.imag], -2).reshape(*B.shape[:-2], 2 * n, k)
+    try:
+        parts = solver(rows.view(np.float32).reshape(*A.shape[:-2], 2 * n, 2 * n), sides)
+    except DeclinedError:
+        return None
+    if contains_nan(parts, True):
+        return None
+    solution = np.empty((*parts.shape[:-2], n, k), A.dtype)
+    solution.real, solution.imag = parts[..., ::2, :], parts[..., 1::2, :]
+    return solution
+
+
+def _substitute_by_parts(A: Array, B: Array, upper: bool, unit: bool) -> Array | None:
+    """The real matrix is a triangle only if the complex diagonal is real, so each row is divided by that first."""
+    factors = np.complex64(1) if unit else 1 / np.diagonal(A, 0, -2, -1)[..., None]
+    scaled, places = A * factors, np.arange(A.shape[-1])
+    scaled[..., places, places] = 1
+    return _by_parts(lambda *system: _real_substitution(*system, upper, True), scaled, B * factors)
+
+
 def _substitute_kernel(xp: Any, A: Array, B: Array, upper: bool, unit: bool) -> Array:
+    if _suits_real_solver(A, B) and (found := _substitute_by_parts(A, B, upper, unit)) is not None:
+        return found
     if unit:
         A = xp.where(xp.eye(A.shape[-1], dtype=bool), A.dtype.type(1), A)
     if xp is np:
@@ -190,29 +228,13 @@ def _is_singular(xp: Any, A: Array) -> Array:
     return overflowed | (lapack(xp, "slogdet", A.mT)[0] == 0)
 
 
-_real_solver = native_kernel("solve", lambda A, B, checked: (specs.same(B), Layout(A.shape[:-2], np.int32)))
-
-
-def _as_real_system(A: Array, B: Array) -> Array | None:
-    """Solve a complex system by the native code, with an unknown for each part. None if that does not serve."""
-    if A.dtype.kind != "c":
-        return None
-    n = A.shape[-1]
-    real = np.empty((*A.shape[:-2], 2 * n, 2 * n), np.float32)
-    real[..., :n, :n], real[..., n:, :n] = A.real, A.imag
-    real[..., n:, n:], real[..., :n, n:] = real[..., :n, :n], -real[..., n:, :n]
-    try:
-        parts = _real_solver(real, np.concatenate([B.real, B.imag], -2), False)[0]
-    except DeclinedError:
-        return None
-    solution = np.empty((*parts.shape[:-2], *B.shape[-2:]), A.dtype)
-    solution.real, solution.imag = parts[..., :n, :], parts[..., n:, :]
-    return solution
-
-
 def _solve_kernel(xp: Any, A: Array, B: Array) -> tuple[Array, Array]:
     n, info = A.shape[-1], xp.zeros(A.shape[:-2], np.int32)
-    if (found := _as_real_system(A, B) if is_large_single(A) else by_complex_loop("solve", A, B)) is not None:
+    if _suits_real_solver(A, B):
+        found = _by_parts(lambda *system: _real_solver(*system, False)[0], A, B)
+    else:
+        found = by_complex_loop("solve", A, B)
+    if found is not None:
         return found, info
     try:
         return _solution(xp, A, B), info

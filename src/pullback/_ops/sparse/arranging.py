@@ -120,13 +120,14 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     if index.ndim > 1:
         raise IndexError(f"index_select(): the index must be a vector, but has the shape {list(index.shape)}")
     length = pattern.sizes[axis]
-    index = checked_index("index_select", index.reshape(-1), length, IndexError, -length)
+    index = checked_index("index_select", index if index.ndim else index.view(1), length, IndexError, -length)
     index._device.wait()
-    index = index.where(index >= 0, index + length)
-    places, entries = equal_pairs(index.to(input.device), pattern.axes[axis], (length,))
+    if index._device is not input._device:
+        index = index.to(input.device)
+    places, entries = equal_pairs(index % (length or 1), pattern.axes[axis], (length,))
     indices = take(pattern.indices, 1, entries)
     indices[axis] = places
-    chosen = Pattern(indices, _replaced(pattern.sizes, axis, len(index)))
+    chosen = Pattern(indices, _replaced(pattern.sizes, axis, index.shape[0]))
     return relaid(chosen, take(stored(input), 0, entries), pattern.layout)
 
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pullback import _kernels as kernels
 from pullback._core import Primitive, Tensor, dtypes, links, wrap
 from pullback._core.define import constant
 from pullback._core.modes import no_grad
@@ -18,7 +17,6 @@ from pullback._ops.creation.casts import TYPE_PREFIXES
 from pullback._ops.creation.factories import arange, as_tensor, zeros
 from pullback._ops.devices import sparse_coo, sparse_csc, sparse_csr, strided
 from pullback._ops.export import function, is_recorded, method
-from pullback._ops.indexing.scatter import require_below
 from pullback._ops.indexing.subscripts import nonzero, put_add, take
 from pullback._ops.shape.joining import stack
 from pullback._ops.shape.views import alias
@@ -42,9 +40,9 @@ from pullback._ops.sparse.tensor import (
 
 
 def _given_values(values: Any, dtype: Any, device: Any) -> Tensor:
-    if is_sparse(values):
-        raise TypeError("the values of a sparse tensor must be a dense tensor")
     is_ready = type(values) is Tensor and dtype is None and device is None
+    if not is_ready and is_sparse(values):
+        raise TypeError("the values of a sparse tensor must be a dense tensor")
     made = values if is_ready else as_tensor(values, dtype=dtype, device=device)
     # A later write to a computed tensor would give the sparse tensor values with another history.
     if made.requires_grad and is_recorded(made) and not (made if made._base is None else made._base).is_leaf:
@@ -81,9 +79,6 @@ def _checked_shape(name: str, size: Any, sparse_dim: int, values: Tensor) -> Sha
 
 
 def _finished(name: str, pattern: Pattern, values: Tensor, requires_grad: bool, checks_order: bool | None) -> Tensor:
-    # The compressed axis of CSR or CSC was worked out from checked offsets.
-    for axis in range(len(pattern.sizes)) if pattern.layout is sparse_coo else [int(pattern.layout is sparse_csr)]:
-        require_below(name, pattern.indices._array[axis], pattern.sizes[axis], RuntimeError)
     if pattern.is_coalesced and (checks_invariants[0] if checks_order is None else checks_order):
         keys = (pattern.permuted((1, 0)) if pattern.layout is sparse_csc else pattern).keys
         require_true(keys[1:] > keys[:-1], f"{name}(): the indices must be sorted, and name no place twice")
@@ -146,14 +141,15 @@ def sparse_coo_tensor(
             f"{name}(): indices must have a row for each sparse dimension and a column for each of the {len(values)} "
             f"values, but have the shape {list(given.shape)}"
         )
-    own, rank = wrap(kernels.copy(_as_int64(given)._array)), given.shape[0]
-    shape = _checked_shape(name, (*map(_length_for, own), *values.shape[1:]) if size is None else size, rank, values)
+    given, rank = _as_int64(given), given.shape[0]
+    shape = _checked_shape(name, (*map(_length_for, given), *values.shape[1:]) if size is None else size, rank, values)
+    own = wrap(sparse_kernels.checked_copy(given._array, shape[:rank], name))
     return _finished(name, Pattern(own, shape[:rank], bool(is_coalesced)), values, requires_grad, check_invariants)
 
 
-def _decompressed(name: str, offsets: Tensor, plain: Tensor, axis: int) -> Tensor:
+def _decompressed(name: str, offsets: Tensor, plain: Tensor, axis: int, limit: int) -> Tensor:
     """The rows and columns of CSR, or with `axis` 1 those of CSC."""
-    return wrap(sparse_kernels.decompressed(_as_int64(offsets)._array, _as_int64(plain)._array, axis, name))
+    return wrap(sparse_kernels.decompressed(_as_int64(offsets)._array, _as_int64(plain)._array, axis, limit, name))
 
 
 @function()
@@ -183,10 +179,10 @@ def sparse_compressed_tensor(
             f"{name}(): expected two lists of indices, the second with one for each value, but got the shapes "
             f"{list(offsets.shape)}, {list(plain.shape)} and {list(values.shape)}"
         )
-    indices, step = _decompressed(name, offsets, plain, axis), -1 if axis else 1
     if size is None:
-        size = (*(len(offsets) - 1, _length_for(plain))[::step], *values.shape[1:])
+        size = (*(max(len(offsets) - 1, 0), _length_for(plain))[:: -1 if axis else 1], *values.shape[1:])
     shape = _checked_shape(name, size, 2, values)
+    indices = _decompressed(name, offsets, plain, axis, shape[1 - axis])
     if offsets.shape[0] != shape[axis] + 1:
         raise RuntimeError(f"{name}(): expected {shape[axis] + 1} compressed indices, but got {len(offsets)}")
     index_dtype = dtypes.int32 if offsets.dtype is dtypes.int32 else dtypes.int64
@@ -214,7 +210,8 @@ def sparse_csc_tensor(
 def _convert_indices_from_csr_to_coo(
     crow_indices: Tensor, col_indices: Tensor, *, out_int32: bool = False, transpose: bool = False
 ) -> Tensor:
-    indices = _decompressed("_convert_indices_from_csr_to_coo", crow_indices, col_indices, int(bool(transpose)))
+    name, axis = "_convert_indices_from_csr_to_coo", int(bool(transpose))
+    indices = _decompressed(name, crow_indices, col_indices, axis, 2**63 - 1)
     return indices.to(dtypes.int32) if out_int32 else indices
 
 

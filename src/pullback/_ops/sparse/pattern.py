@@ -57,8 +57,10 @@ class Pattern:
 
     @cached_property
     def merged(self) -> Merged:
-        indices, numbers, firsts = map(wrap, sparse_kernels.merged(self.indices._array, self.sizes))
-        return Merged(Pattern(indices, self.sizes, True, index_dtype=self.index_dtype), numbers, firsts)
+        indices, numbers, firsts = sparse_kernels.merged(self.indices._array, self.sizes)
+        return Merged(
+            Pattern(wrap(indices), self.sizes, True, sparse_coo, self.index_dtype), wrap(numbers), wrap(firsts)
+        )
 
     @cached_property
     def offsets(self) -> Tensor:

@@ -9,7 +9,7 @@ from pullback._core import Primitive, Tensor, dtypes, errors, links
 from pullback._core.memory import broadcasts
 from pullback._core.modes import modes
 from pullback._ops.creation.factories import zeros
-from pullback._ops.devices import CPU
+from pullback._ops.devices import CPU, sparse_coo
 from pullback._ops.indexing.subscripts import put_add, take
 from pullback._ops.overriding import Op
 from pullback._ops.shape.joining import cat
@@ -113,7 +113,7 @@ def _sparse_sum(op: Primitive, args: tuple[Any, ...]) -> Tensor:
     if first.dtype is not second.dtype:
         added = added.to(dtypes.promote_types(first.dtype, second.dtype))
     values = cat([stored(first), _term(op, args, 1, added)])
-    both = Pattern(cat([left.indices, right.indices], 1), left.sizes, index_dtype=left.index_dtype)
+    both = Pattern(cat([left.indices, right.indices], 1), left.sizes, False, sparse_coo, left.index_dtype)
     if left.is_coalesced or right.is_coalesced:  # or else a running sum would grow without end
         both, values = merged_values(both, values)
     return relaid(both, values, left.layout)

@@ -124,9 +124,9 @@ def _sparse_by_sparse(first: Tensor, second: Tensor) -> Tensor:
 
 def _product(first: Tensor, second: Tensor) -> Tensor:
     _require_factors(first, second)
-    if not is_sparse(first):
+    if not isinstance(first, SparseTensor):
         return _sparse_by_dense(second, first.mT, True).mT.contiguous()
-    return _sparse_by_sparse(first, second) if is_sparse(second) else _sparse_by_dense(first, second)
+    return _sparse_by_sparse(first, second) if isinstance(second, SparseTensor) else _sparse_by_dense(first, second)
 
 
 @offer("linalg.matmul")
@@ -151,10 +151,15 @@ def _in_products(op: Primitive, args: tuple[Any, ...], in_place: bool) -> Any:
         return _product(first.mT if flips_first else first, second.mT if flips_second else second)
     if op is dense_products._matvec and args[0].ndim > 1 and not is_sparse(args[1]):
         return _product(args[0], args[1].unsqueeze(1)).squeeze(-1)
+    return NotImplemented
+
+
+def _composed(op: Primitive, args: tuple[Any, ...], in_place: bool) -> Any:
     return NotImplemented if in_place or op.composition is None else op.composition(*args)
 
 
-primitive_handlers.append(_in_products)
+primitive_handlers.insert(0, _in_products)
+primitive_handlers.append(_composed)
 
 
 def _plain_winners(

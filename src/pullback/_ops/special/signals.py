@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,13 @@ from pullback._core import Tensor, wrap
 from pullback._ops.arguments import new_shape, require_floating
 from pullback._ops.creation.factories import finish, zeros
 from pullback._ops.export import function
+
+_known_hanning = functools.lru_cache(8)(np.hanning)
+
+
+def _hanning(n: int) -> Any:
+    """Programs often make the same short window for each call of `stft`."""
+    return _known_hanning(n) if n <= 1 << 14 else np.hanning(n)
 
 
 def _window(
@@ -36,7 +44,7 @@ def hann_window(window_length: int, periodic: bool = True, **options: Any) -> Te
 
     N is that length if `periodic`, as spectra need, and one less for a symmetric window.
     """
-    return _window("hann_window", window_length, periodic, np.hanning, **options)
+    return _window("hann_window", window_length, periodic, _hanning, **options)
 
 
 @function()
@@ -49,7 +57,7 @@ def hamming_window(
     """
 
     def shape(n: int) -> Any:
-        return np.ones(1) if n == 1 else alpha - beta * (1 - 2 * np.hanning(n))
+        return np.ones(1) if n == 1 else alpha - beta * (1 - 2 * _hanning(n))
 
     return _window("hamming_window", window_length, periodic, shape, **options)
 
