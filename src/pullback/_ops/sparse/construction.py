@@ -292,7 +292,8 @@ def _indices(input: Tensor) -> Tensor:
 @method()
 def values(input: Tensor) -> Tensor:
     """The stored values of a CSR, CSC or coalesced COO tensor, on its memory and with its history."""
-    _coalesced_pattern("values", input, sparse_coo, sparse_csr, sparse_csc)
+    if not (isinstance(input, SparseTensor) and pattern_of(input).is_coalesced):
+        _coalesced_pattern("values", input, sparse_coo, sparse_csr, sparse_csc)
     found = stored(input)
     if not found.requires_grad:
         return found._alias()

@@ -53,6 +53,8 @@ class Pattern:
     @cached_property
     def axes(self) -> tuple[Tensor, ...]:
         indices, array = self.indices, self.indices._array
+        if len(self.sizes) == 2:  # a matrix is often made for one product, so spare it the loop
+            return indices._over(array[0], ()), indices._over(array[1], ())
         return tuple([indices._over(array[axis], ()) for axis in range(len(self.sizes))])
 
     @cached_property
@@ -76,6 +78,12 @@ class Pattern:
     @cached_property
     def keys(self) -> Tensor:
         return wrap(sparse_kernels.keys(self.indices._array, self.sizes))
+
+    @cached_property
+    def block_axes(self) -> tuple[Tensor, Tensor]:
+        """The rows and columns of a batch of matrices, as those of one matrix with a block for each."""
+        *batch, down, across = range(len(self.sizes))
+        return self.projected((*batch, down)).keys, self.projected((*batch, across)).keys
 
     def picked(self, axes: Sequence[int]) -> Tensor:
         """A copy of the indices along `axes`."""

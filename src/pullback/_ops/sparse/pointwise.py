@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from pullback._core import Primitive, Tensor, dtypes, errors, links
+from pullback import _kernels as kernels
+from pullback._core import Primitive, Tensor, dtypes, errors, links, wrap
 from pullback._core.memory import broadcasts
 from pullback._core.modes import modes
 from pullback._ops.creation.factories import zeros
@@ -16,6 +17,7 @@ from pullback._ops.shape.joining import cat
 from pullback._ops.sparse.construction import relaid, to_dense
 from pullback._ops.sparse.pattern import Pattern, equal_pairs
 from pullback._ops.sparse.tensor import (
+    SparseTensor,
     assembled,
     distinct,
     is_sparse,
@@ -113,7 +115,8 @@ def _sparse_sum(op: Primitive, args: tuple[Any, ...]) -> Tensor:
     if first.dtype is not second.dtype:
         added = added.to(dtypes.promote_types(first.dtype, second.dtype))
     values = cat([stored(first), _term(op, args, 1, added)])
-    both = Pattern(cat([left.indices, right.indices], 1), left.sizes, False, sparse_coo, left.index_dtype)
+    indices = wrap(kernels.concatenate(1, left.indices._array, right.indices._array))
+    both = Pattern(indices, left.sizes, False, sparse_coo, left.index_dtype)
     if left.is_coalesced or right.is_coalesced:  # or else a running sum would grow without end
         both, values = merged_values(both, values)
     return relaid(both, values, left.layout)
@@ -121,7 +124,7 @@ def _sparse_sum(op: Primitive, args: tuple[Any, ...]) -> Tensor:
 
 def _sum(op: Primitive, args: tuple[Any, ...], in_place: bool) -> Tensor:
     first, second = args[:2]
-    if is_sparse(first) and is_sparse(second):
+    if isinstance(first, SparseTensor) and isinstance(second, SparseTensor):
         return _sparse_sum(op, args)
     dense, sparse = (second, first) if is_sparse(first) else (first, second)
     if not isinstance(dense, Tensor) or not broadcasts(sparse.shape, dense.shape):

@@ -95,19 +95,17 @@ def _sparse_by_dense(sparse: Tensor, dense: Tensor, transposes: bool = False) ->
     rows, columns, height = pattern.axes[down], pattern.axes[across], pattern.sizes[down]
     if sparse.ndim == dense.ndim == 2:
         return sparse_product(values, dense, rows, columns, height)
-    batch, length = pattern.sizes[:-2], dense.shape[-1]
+    batch, shape = pattern.sizes[:-2], tuple(dense.shape)
     if not batch:  # the dense matrices, side by side
         wide = dense.movedim(-2, 0)
         result = sparse_product(values, wide.flatten(1), rows, columns, height)
         return result.view(height, *wide.shape[1:]).movedim(0, -2).contiguous()
-    if dense.ndim > 2 and tuple(dense.shape)[:-2] != batch:
-        raise NotImplementedError(not_offered(f"a product of the batches {list(batch)} and {list(dense.shape[:-2])}"))
-    depth = math.prod(tuple(dense.shape)[:-1])
-    leading, rank = tuple(range(len(batch))), len(pattern.sizes)
-    rows = pattern.projected((*leading, rank + down)).keys  # of one matrix, with a block for each sample
-    columns = columns if dense.ndim == 2 else pattern.projected((*leading, rank + across)).keys
-    result = sparse_product(values, reshaped(dense, (depth, length)), rows, columns, math.prod(batch) * height)
-    return reshaped(result, (*batch, height, length))
+    if len(shape) > 2:
+        if shape[:-2] != batch:
+            raise NotImplementedError(not_offered(f"a product of the batches {list(batch)} and {list(shape[:-2])}"))
+        dense, columns = reshaped(dense, (math.prod(shape[:-1]), shape[-1])), pattern.block_axes[across]
+    result = sparse_product(values, dense, pattern.block_axes[down], columns, math.prod(batch) * height)
+    return reshaped(result, (*batch, height, shape[-1]))
 
 
 @in_float32
