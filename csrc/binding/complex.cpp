@@ -225,7 +225,8 @@ struct ComplexProduct {
                 for (Index i = 0; i < 2 * n; i += 2) turned[i] = -source[i + 1], turned[i + 1] = source[i];
             }
         });
-        const Product<float> first{m, 2 * n, 2 * k, {a, 2 * k, 1}, {doubled, 2 * n, 1}, {c, 2 * n, 1}, accumulate};
+        const Product<float> first{m,     2 * n,     2 * k, {a, 2 * k, 1}, {doubled, 2 * n, 1}, {c, 2 * n, 1},
+                                   false, accumulate};
         compute(Matmul<float>{first, batch_dims, batch});
     }
 };

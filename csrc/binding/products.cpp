@@ -60,7 +60,7 @@ class BatchedProduct {
         };
         const Matmul<Stored<T>> problem{
             {product.m, product.n, product.k, placed(product.a, a_slot), placed(product.b, b_slot),
-             placed(product.c, c_slot), product.accumulate, Address{addresses[bias_slot]}},
+             placed(product.c, c_slot), false, product.accumulate, Address{addresses[bias_slot]}},
             batch_dims,
             batch};
         if constexpr (is_wide) {

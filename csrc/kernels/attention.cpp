@@ -199,9 +199,9 @@ void run(const AttentionBackward<T>& problem) {
             v_across.multiply(block.rows, round_up(seen, width<T>), in.value_size, g, slopes);
             weigh_backward(problem, block, scores, slopes);
             k.multiply(block.rows, in.key_size, seen, slopes, block.part_of(problem.dq));
-            multiply_block<T>({seen, in.key_size, block.rows, slopes.transposed(), q, dk, first < last},
+            multiply_block<T>({seen, in.key_size, block.rows, slopes.transposed(), q, dk, false, first < last},
                               panels.get(slot));
-            multiply_block<T>({seen, in.value_size, block.rows, scores.transposed(), g, dv, first < last},
+            multiply_block<T>({seen, in.value_size, block.rows, scores.transposed(), g, dv, false, first < last},
                               panels.get(slot));
             for (Index key = seen; first == last && key < in.keys; ++key) {
                 fill_run(dk.at(key, 0), T(0), in.key_size);

@@ -59,8 +59,6 @@ void run(const Conv<T>& problem) {
                                  {problem.x, s.groups * depth, 1},
                                  {problem.w, 1, depth},
                                  {problem.y, s.groups * out, 1},
-                                 false,
-                                 nullptr,
                                  s.holds_pairs};
         return ISA::run(Matmul<T>{product, 1, &groups});
     }
@@ -68,8 +66,7 @@ void run(const Conv<T>& problem) {
         const BatchAxis batch[] = {{s.images, 0, s.groups * in * plane, s.groups * out * plane},
                                    {s.groups, out * in, in * plane, out * plane}};
         const Product<T> product{
-            out,   plane,   in,           {problem.w, in, 1}, {problem.x, plane, 1}, {problem.y, plane, 1},
-            false, nullptr, s.holds_pairs};
+            out, plane, in, {problem.w, in, 1}, {problem.x, plane, 1}, {problem.y, plane, 1}, s.holds_pairs};
         return ISA::run(Matmul<T>{product, 2, batch});
     }
     const int threads = conv_threads<T>(s);
@@ -93,8 +90,6 @@ void run(const ConvInputGrad<T>& problem) {
                                  {problem.g, s.groups * out, 1},
                                  {problem.w, depth, 1},
                                  {problem.dx, s.groups * depth, 1},
-                                 false,
-                                 nullptr,
                                  s.holds_pairs};
         return ISA::run(Matmul<T>{product, 1, &groups});
     }
@@ -102,8 +97,7 @@ void run(const ConvInputGrad<T>& problem) {
         const BatchAxis batch[] = {{s.images, 0, s.groups * out * plane, s.groups * in * plane},
                                    {s.groups, out * in, out * plane, in * plane}};
         const Product<T> product{
-            in,    plane,   out,          {problem.w, 1, in}, {problem.g, plane, 1}, {problem.dx, plane, 1},
-            false, nullptr, s.holds_pairs};
+            in, plane, out, {problem.w, 1, in}, {problem.g, plane, 1}, {problem.dx, plane, 1}, s.holds_pairs};
         return ISA::run(Matmul<T>{product, 2, batch});
     }
     const int threads = conv_threads<T>(s);
@@ -128,8 +122,6 @@ void run(const ConvWeightGrad<T>& problem) {
                                  {problem.g, 1, s.groups * out},
                                  {problem.x, s.groups * depth, 1},
                                  {problem.dw, depth, 1},
-                                 false,
-                                 nullptr,
                                  s.holds_pairs};
         return ISA::run(Matmul<T>{product, 1, &groups});
     }

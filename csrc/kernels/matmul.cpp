@@ -14,6 +14,9 @@ constexpr Index max_block_rows = 384;
 template <class T>
 constexpr Index max_block_columns = 4096 / sizeof(T);
 
+// Operands of this size in all are likely to be near the core already.
+constexpr double cache_bytes = 512 << 10;
+
 // A small product has its scratch on the stack.
 template <class T>
 constexpr Index small_scratch = (20 << 10) / sizeof(T);
@@ -85,12 +88,24 @@ void deposit(const Product<T>& p, const T* buffer, Index pitch) {
     }
 }
 
+// The panel of b whose corner is at step `k` and `column`, or past the last column, the first of the next `depth`
+// steps.
 template <class T>
-void multiply_panels(const Product<T>& p, T* packed_b, T* packed_a) {
+Upcoming<T> upcoming_panel(const Product<T>& p, Index k, Index column, Index depth) {
+    if (column == p.n) k += depth, column = 0;
+    if (k >= p.k) return {};
+    const Index steps = std::min(depth, p.k - k), columns = std::min(panel_width<T>, p.n - column);
+    if (p.b.column_stride == 1) return {false, p.b.at(k, column), steps, columns, p.b.row_stride};
+    if (p.b.row_stride == 1) return {false, p.b.at(k, column), columns, steps, p.b.column_stride};
+    return {};
+}
+
+template <class T>
+void multiply_panels(const Product<T>& p, T* packed_b, T* packed_a, bool is_cached) {
     // A shallow product is bound by writing c, which is fastest a few whole rows at a time.
     if (p.k <= 8 && p.m > 2 * tile_rows && p.n > 4 * panel_width<T> && p.b.column_stride == 1) {
         for (Index row = 0; row < p.m; row += tile_rows) {
-            multiply_panels<T>(block_of(p, row, tile_rows, 0, p.n), packed_b, nullptr);
+            multiply_panels<T>(block_of(p, row, tile_rows, 0, p.n), packed_b, nullptr, is_cached);
         }
         return;
     }
@@ -98,6 +113,7 @@ void multiply_panels(const Product<T>& p, T* packed_b, T* packed_a) {
     // With few rows, b is read once; short steps walk it nearly in the order of memory.
     const bool streams_b = in_place && p.m <= tile_rows && p.n > 4 * panel_width<T> && p.k <= 16 * max_depth;
     const Index depth = p.k <= max_depth ? p.k : streams_b ? 8 : even_piece(p.k, max_depth, width<T>);
+    const bool prefetches = !is_cached && p.m > 2 * tile_rows && (p.k > 64 || p.n > 2 * panel_width<T>);
     for (Index k = 0; k < p.k; k += depth) {
         const Index steps = std::min(depth, p.k - k);
         Matrix<const T> a = p.a.from(0, k);
@@ -116,8 +132,12 @@ void multiply_panels(const Product<T>& p, T* packed_b, T* packed_a) {
                 b = {packed_b, round_up(columns, width<T>), 1};
             }
             const T* bias = p.bias && k + steps == p.k ? p.bias + column : nullptr;
+            Upcoming<T> upcoming =
+                prefetches && !in_place ? upcoming_panel(p, k, column + columns, depth) : Upcoming<T>{};
+            upcoming.rows_of_a = column == 0 && !packed_a && a.column_stride == 1;
             multiply_panel<T>({p.m, columns, steps, a.data, a.row_stride, a.column_stride, b.data, b.row_stride,
-                               p.c.at(0, column), p.c.row_stride, p.accumulate || k > 0, p.holds_pairs, bias});
+                               p.c.at(0, column), p.c.row_stride, p.accumulate || k > 0, p.holds_pairs, bias,
+                               prefetches ? &upcoming : nullptr});
         }
     }
 }
@@ -129,9 +149,11 @@ class Plan {
     Index rows, columns, depth;  // of a block
     Index row_blocks = 1, column_blocks = 1, depth_blocks = 1;
 
-    Plan(const Product<T>& p, Lanes lanes, Index wanted_tasks, bool may_split_depth)
+    Plan(const Product<T>& p, Lanes lanes, Index wanted_tasks, Index entries)
         : rows(p.m), columns(p.n), depth(p.k), lanes(lanes) {
-        if (may_split_depth && wanted_tasks > 1 && p.k >= 2 * max_depth && p.k >= 4 * std::max(p.m, p.n)) {
+        is_cached =
+            double(entries) * (double(p.k) * double(p.m + p.n) + double(p.m) * double(p.n)) * sizeof(T) <= cache_bytes;
+        if (entries == 1 && wanted_tasks > 1 && p.k >= 2 * max_depth && p.k >= 4 * std::max(p.m, p.n)) {
             depth = round_up(ceil_div(p.k, std::min(wanted_tasks, p.k / max_depth)), width<T>);
             depth_blocks = ceil_div(p.k, depth);
             wanted_tasks = ceil_div(wanted_tasks, depth_blocks);
@@ -160,12 +182,13 @@ class Plan {
         if (lanes == Lanes::depth) return multiply_along_depth(p);
         if (!p.accumulate || result_size == 0) return multiply_in_place(p, scratch);
         const Matrix<T> result{scratch + scratch_size() - result_size, spread_pitch<T>(p.n), 1};
-        multiply_in_place({p.m, p.n, p.k, p.a, p.b, result, false, nullptr, p.holds_pairs}, scratch);
+        multiply_in_place({p.m, p.n, p.k, p.a, p.b, result, p.holds_pairs}, scratch);
         deposit(p, result.data, result.row_stride);
     }
 
   private:
     Lanes lanes;
+    bool is_cached;
     Index b_size = 0, a_size = 0, transposed_size = 0, result_size = 0;
 
     // `swept` is the side that tiles step down, and `wide` the side that panels divide.
@@ -209,10 +232,10 @@ class Plan {
 
     void multiply_in_place(const Product<T>& p, T* scratch) const {
         T* packed_a = a_size ? scratch + b_size : nullptr;
-        if (lanes == Lanes::columns) return multiply_panels(p, scratch, packed_a);
+        if (lanes == Lanes::columns) return multiply_panels(p, scratch, packed_a, is_cached);
         Product<T> swapped = transposed(p);
         swapped.c = {scratch + b_size + a_size, spread_pitch<T>(p.m), 1};
-        multiply_panels(swapped, scratch, packed_a);
+        multiply_panels(swapped, scratch, packed_a, is_cached);
         if (p.n == 1 && p.c.row_stride == 1) {
             copy_run(p.c.data, swapped.c.data, p.m);
         } else {
@@ -255,8 +278,6 @@ void multiply_split_depth(const Product<T>& p, const Plan<T>& plan, int threads)
                                  p.a.from(0, k),
                                  p.b.from(k, 0),
                                  {partials.get(part), p.n, 1},
-                                 false,
-                                 nullptr,
                                  p.holds_pairs};
         const Index row = block / plan.column_blocks * plan.rows, column = block % plan.column_blocks * plan.columns;
         plan.multiply(block_of(partial, row, plan.rows, column, plan.columns), scratch.get(slot));
@@ -274,7 +295,7 @@ void multiply_split_depth(const Product<T>& p, const Plan<T>& plan, int threads)
 
 template <class T>
 void multiply_block(const Product<T>& product, T* scratch) {
-    multiply_panels<T>(product, scratch, nullptr);
+    multiply_panels<T>(product, scratch, nullptr, true);
 }
 
 template <class T>
@@ -293,7 +314,7 @@ void run(const Matmul<T>& problem) {
     // A skinny product waits for its operands, which come at about 16 bytes a cycle.
     const double loads = double(first.k) * double(first.m + first.n) * sizeof(T) / 16;
     const int threads = threads_for(std::max(method.cycles, loads) * double(entries));
-    const Plan<T> plan(first, method.lanes, entries >= threads ? 1 : ceil_div(threads, entries), entries == 1);
+    const Plan<T> plan(first, method.lanes, entries >= threads ? 1 : ceil_div(threads, entries), entries);
     if (plan.depth_blocks > 1) return multiply_split_depth(first, plan, threads);
 
     const Index blocks = plan.row_blocks * plan.column_blocks;

@@ -17,7 +17,7 @@ constexpr double product_cycles(double count) {
 
 template <class T>
 Product<T> transposed(const Product<T>& p) {
-    return {p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed(), false, nullptr, p.holds_pairs};
+    return {p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.c.transposed(), p.holds_pairs};
 }
 
 template <class T>
@@ -28,9 +28,9 @@ Product<T> block_of(Product<T> p, Index row, Index rows, Index column, Index col
             p.a.from(row, 0),
             p.b.from(0, column),
             p.c.from(row, column),
+            p.holds_pairs,
             p.accumulate,
-            p.bias ? p.bias + column : nullptr,
-            p.holds_pairs};
+            p.bias ? p.bias + column : nullptr};
 }
 
 // Any stride describes an axis of size 1, and 1 opens the most paths.

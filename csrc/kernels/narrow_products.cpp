@@ -92,7 +92,7 @@ class BlockProduct {
                 multiply_dots<float>(
                     {q.m, q.n, length, a.data, a.row_stride, b.data, b.column_stride, sums, k > 0, reader.pairs});
             } else {
-                multiply_block<float>({q.m, q.n, length, a, b, sums, k > 0, nullptr, reader.pairs}, scratch);
+                multiply_block<float>({q.m, q.n, length, a, b, sums, reader.pairs, k > 0}, scratch);
             }
         }
         round_into(p, is_swapped ? sums.transposed() : sums);

@@ -33,22 +33,57 @@ INLINE void write_tile(const Panel<T>& panel, Vec<T> (&sums)[Rows][Vectors], T* 
     }
 }
 
-// The tiles of `Rows` rows from `row` up to `end`, at one `column`.
-template <class T, Listed listed, bool Pairs, int Rows, int Vectors>
-void multiply_tiles(const Panel<T>& panel, Index row, Index end, Index column) {
-    const Index last_lanes = std::min(width<T>, panel.columns - column - (Vectors - 1) * width<T>);
-    for (; row < end; row += Rows) {
-        const T* a[Rows];
-        UNROLLED_FOR (int i = 0; i < Rows; ++i) a[i] = panel.a + panel.a_rows[row + i];
-        Vec<T> sums[Rows][Vectors];
-        UNROLLED_FOR (int i = 0; i < Rows; ++i) {
-            UNROLLED_FOR (int j = 0; j < Vectors; ++j) sums[i][j] = Vec<T>{};
-        }
+// See Note [Prefetching].
+template <class T>
+class Prefetcher {
+  public:
+    // Of `stretches` calls, each asks for an equal share of the next panel.
+    INLINE Prefetcher(const Panel<T>& panel, Index stretches)
+        : panel(panel), lines(ceil_div(panel.upcoming->runs * ceil_div(reach(), line), stretches)) {}
 
-        const T* b = panel.b + column;
-        Index k = 0;
+    INLINE void before_stretch(Index row, Index column, Index columns) {
+        const Upcoming<T>& upcoming = *panel.upcoming;
+        ask_for(panel.c + panel.c_rows[row] + column, columns);
+        if (upcoming.rows_of_a) ask_for(panel.a + panel.a_rows[row + tile_rows], panel.depth);
+        for (Index count = 0; count < lines && run < upcoming.runs; ++count) {
+            __builtin_prefetch(upcoming.next_panel + run * upcoming.stride + std::min(at, upcoming.length - 1));
+            at += line;
+            if (at >= reach()) at = 0, ++run;
+        }
+    }
+
+  private:
+    static constexpr Index line = memory::alignment / sizeof(T);
+    const Panel<T>& panel;
+    const Index lines;
+    Index run = 0, at = 0;
+
+    // A run may begin anywhere in a line.
+    INLINE Index reach() const { return panel.upcoming->length + line - 1; }
+
+    static INLINE void ask_for(const T* first, Index count) {
+        for (Index offset = 0; offset < count; offset += line) __builtin_prefetch(first + offset);
+        __builtin_prefetch(first + count - 1);
+    }
+};
+
+// The tile of `Rows` rows at `row` and `column`. It takes `stretch` steps after each call of `prepare(row)`.
+template <class T, Listed listed, bool Pairs, int Rows, int Vectors, class Prepare>
+INLINE void multiply_tile(const Panel<T>& panel, Index row, Index column, Index stretch, const Prepare& prepare) {
+    const T* a[Rows];
+    UNROLLED_FOR (int i = 0; i < Rows; ++i) a[i] = panel.a + panel.a_rows[row + i];
+    Vec<T> sums[Rows][Vectors];
+    UNROLLED_FOR (int i = 0; i < Rows; ++i) {
+        UNROLLED_FOR (int j = 0; j < Vectors; ++j) sums[i][j] = Vec<T>{};
+    }
+
+    const T* b = panel.b + column;
+    Index k = 0, prepared = row, a_offset = 0;
+    do {
+        prepare(prepared++);
+        const Index stop = std::min(panel.depth, k + stretch);
         do {
-            const Index a_step = listed == Listed::neither ? k * panel.a_steps.stride : panel.a_steps.list[k];
+            const Index a_step = listed == Listed::neither ? a_offset : panel.a_steps.list[k];
             const T* b_row = b + (listed == Listed::both ? panel.b_steps.list[k] : k * panel.b_steps.stride);
             Vec<T> factors[Vectors];
             UNROLLED_FOR (int j = 0; j < Vectors; ++j) factors[j] = load(b_row + j * width<T>);
@@ -57,15 +92,40 @@ void multiply_tiles(const Panel<T>& panel, Index row, Index end, Index column) {
                 UNROLLED_FOR (int j = 0; j < Vectors; ++j)
                     sums[i][j] = add_products<Pairs>(scale, factors[j], sums[i][j]);
             }
-        } while (++k < panel.depth);
+            a_offset += panel.a_steps.stride;
+            // Hides the offset's progression, or the compiler steps one pointer for each row instead.
+            if (listed == Listed::neither) asm("" : "+r"(a_offset));
+        } while (++k < stop);
+    } while (stretch < panel.depth && k < panel.depth);
 
-        T* c[Rows];
-        UNROLLED_FOR (int i = 0; i < Rows; ++i) c[i] = panel.c + panel.c_rows[row + i] + column;
-        if (last_lanes == width<T>) {
-            write_tile(panel, sums, c, column, Whole{});
-        } else {
-            write_tile(panel, sums, c, column, last_lanes);
-        }
+    T* c[Rows];
+    UNROLLED_FOR (int i = 0; i < Rows; ++i) c[i] = panel.c + panel.c_rows[row + i] + column;
+    const Index last_lanes = std::min(width<T>, panel.columns - column - (Vectors - 1) * width<T>);
+    if (last_lanes == width<T>) {
+        write_tile(panel, sums, c, column, Whole{});
+    } else {
+        write_tile(panel, sums, c, column, last_lanes);
+    }
+}
+
+template <class T, bool Pairs, int Vectors>
+__attribute__((noinline)) void multiply_prefetching_tiles(const Panel<T>& panel, Index row, Index end, Index column) {
+    Prefetcher<T> prefetcher(panel, end - row);
+    const auto prefetch = [&](Index row) INLINE_LAMBDA { prefetcher.before_stretch(row, column, Vectors * width<T>); };
+    const Index stretch = ceil_div(panel.depth, tile_rows);
+    for (; row < end; row += tile_rows) {
+        multiply_tile<T, Listed::neither, Pairs, tile_rows, Vectors>(panel, row, column, stretch, prefetch);
+    }
+}
+
+// The tiles of `Rows` rows from `row` up to `end`, at one `column`.
+template <class T, Listed listed, bool Pairs, int Rows, int Vectors>
+void multiply_tiles(const Panel<T>& panel, Index row, Index end, Index column) {
+    if constexpr (listed == Listed::neither && Rows == tile_rows) {
+        if (panel.upcoming) return multiply_prefetching_tiles<T, Pairs, Vectors>(panel, row, end, column);
+    }
+    for (; row < end; row += Rows) {
+        multiply_tile<T, listed, Pairs, Rows, Vectors>(panel, row, column, panel.depth, [](Index) {});
     }
 }
 

@@ -6,6 +6,10 @@
 // Note [Pairs]. Some processors add two products of bfloat16 numbers to a float32 sum in one instruction. Two steps of
 // a sum then travel together as one float32, which all but these loops only move. The instruction takes subnormal
 // numbers, and gives them, as zero.
+//
+// Note [Prefetching]. A large product touches memory in runs too short for the processor to foresee, and would wait for
+// them a tenth of its time. So a tile takes its steps in one stretch for each of its rows, and before each stretch asks
+// for that row of c, for the next tile's row of a, and for a little of what will be packed as the next panel of b.
 #pragma once
 
 #include "kernels/problems.h"
@@ -28,6 +32,14 @@ struct Offsets {
     Index operator[](Index i) const { return list ? list[i] : i * stride; }
 };
 
+// What a panel asks for ahead of time, besides c. The next panel lies in `runs` runs of `length` elements.
+template <class T>
+struct Upcoming {
+    bool rows_of_a = false;
+    const T* next_panel = nullptr;
+    Index runs = 0, length = 0, stride = 0;
+};
+
 // c[c_rows[i] + j] = sum over k of a[a_rows[i] + a_steps[k]] * b[b_steps[k] + j], then plus the old c, then plus
 // bias[j]. Rows of b must be readable up to a whole number of vectors. If b_steps is a list, so is a_steps.
 template <class T>
@@ -42,6 +54,7 @@ struct Panel {
     bool accumulate;
     bool holds_pairs = false;
     const T* bias = nullptr;
+    const Upcoming<T>* upcoming = nullptr;  // null if the operands are in the cache
 };
 
 template <class T>

@@ -157,9 +157,9 @@ struct Product {
     Index m, n, k;
     Matrix<const T> a, b;
     Matrix<T> c;
+    bool holds_pairs = false;  // see Note [Pairs]
     bool accumulate = false;
     const T* bias = nullptr;
-    bool holds_pairs = false;  // see Note [Pairs]
 };
 
 struct BatchAxis {
