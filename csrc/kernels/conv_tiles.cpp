@@ -163,26 +163,16 @@ class WeightPanels {
     std::atomic<bool> has_zero{false};
 
     WeightPanels(const Filtering& f, int threads)
-        : depth(N::depth(f.ins)),
-          stride(spread_pitch<float>(depth * panel)),
-          size(ceil_div(f.outs, panel) * sums * stride),
-          memory(size) {
+        : stride(spread_pitch<float>(N::depth(f.ins) * panel)), memory(ceil_div(f.outs, panel) * sums * stride) {
         parallel_ranges(ceil_div(f.outs, panel) * f.ins, threads, 1, [&](Index begin, Index end, int) {
             for (Index row = begin; row < end; ++row) transform(f, row % f.ins, row / f.ins * panel);
         });
     }
     float* get(Index first_out, int sum) const { return memory.get() + (first_out / panel * sums + sum) * stride; }
-    bool is_large() const { return size * sizeof(float) > (256 << 10); }
-
-    // What is read next, in at most `steps` steps, by one who has come to step `k` of a panel.
-    Upcoming<float> after(Index first_out, int sum, Index k, Index steps) const {
-        const Index offset = get(first_out, sum) - memory.get() + (k < depth ? k * panel : stride);
-        return {true, memory.get() + offset % size, 1, steps * panel, 0};
-    }
 
   private:
     static constexpr int taps = N::taps * N::taps, sums = N::sums * N::sums;
-    const Index depth, stride, size;
+    const Index stride;
     const Workspace<float> memory;
 
     void transform(const Filtering& f, Index in, Index first_out) {
@@ -240,12 +230,10 @@ bool filter(const Filtering& f, int threads) {
             const Index count = std::min(panel, end - out);
             for (int sum = 0; sum < N::sums * N::sums; ++sum) {
                 for (Index k = 0; k < depth; k += piece) {
-                    const Index steps = std::min(piece, depth - k);
-                    const Upcoming<float> upcoming = weights.after(out, sum, k + steps, piece);
-                    multiply_panel<float>(
-                        {region.positions(), round_up(count, lanes), steps, terms.get(slot) + sum * terms.stride + k,
-                         terms.pitch, 1, weights.get(out, sum) + k * panel, panel, sums.get(slot) + sum * sums.stride,
-                         sums.pitch, k > 0, false, nullptr, weights.is_large() ? &upcoming : nullptr});
+                    multiply_panel<float>({region.positions(), round_up(count, lanes), std::min(piece, depth - k),
+                                           terms.get(slot) + sum * terms.stride + k, terms.pitch, 1,
+                                           weights.get(out, sum) + k * panel, panel, sums.get(slot) + sum * sums.stride,
+                                           sums.pitch, k > 0});
                 }
             }
             const auto read = [source = sums.get(slot), pitch = sums.pitch, stride = sums.stride](

@@ -160,6 +160,11 @@ void copy_words(const Block& block) {
     constexpr Index size = sizeof(T);
     const Block::Operand &out = block.operands[0], &in = block.operands[1];
     if (out.step != size) return copy_items<T>(block);
+    // The C library can write whole cache lines without reading them first.
+    if (block.rows == 1 && in.step == size && block.columns * size >= (64 << 10)) {
+        std::memmove(out.data, in.data, block.columns * size);
+        return;
+    }
     const Matrix<const T> source{reinterpret_cast<const T*>(in.data), in.row_stride / size, in.step / size};
     copy_matrix(reinterpret_cast<T*>(out.data), out.row_stride / size, source, block.rows, block.columns);
 }

@@ -15,7 +15,7 @@ template <class T>
 constexpr Index max_block_columns = 4096 / sizeof(T);
 
 // Operands of this size in all are likely to be near the core already.
-constexpr double cache_bytes = 512 << 10;
+constexpr double cache_bytes = 1 << 20;
 
 // A small product has its scratch on the stack.
 template <class T>
@@ -25,7 +25,7 @@ template <class T>
 bool reads_b_in_place(const Product<T>& p) {
     const Index row_bytes = std::abs(p.b.row_stride) * sizeof(T);
     return p.b.column_stride == 1 &&
-           (p.m <= 2 * tile_rows || row_bytes <= panel_width<T> * Index(sizeof(T)) || row_bytes * p.k <= (32 << 10));
+           (p.m <= 6 * tile_rows || row_bytes <= panel_width<T> * Index(sizeof(T)) || row_bytes * p.k <= (32 << 10));
 }
 
 // Copying a pays if several panels reread it and it lies so that the cache holds it badly.
@@ -249,8 +249,14 @@ class Plan {
 template <class T>
 void multiply_by_elements(const Matmul<T>& problem, Index entries) {
     parallel_ranges(entries, threads_for(50 * double(entries)), 1, [&](Index begin, Index end, int) {
-        for (Index entry = begin; entry < end; ++entry) {
-            const Product<T> p = batch_entry(problem, problem.first, entry);
+        const BatchAxis axis = problem.batch[problem.batch_dims - 1];
+        Product<T> p;
+        for (Index entry = begin, left = 0; entry < end; ++entry, --left) {
+            if (left == 0) {
+                p = batch_entry(problem, problem.first, entry), left = axis.size - entry % axis.size;
+            } else {
+                p.a.data += axis.a_stride, p.b.data += axis.b_stride, p.c.data += axis.c_stride;
+            }
             for (Index i = 0; i < p.m; ++i) {
                 for (Index j = 0; j < p.n; ++j) {
                     T sum = 0;

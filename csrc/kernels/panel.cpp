@@ -173,8 +173,16 @@ INLINE void add_lane_sums(T (&totals)[Count], const Vec<T> (&sums)[Count]) {
     }
 }
 
+// Each element of a large b, such as a weight while decoding, is read once and from afar. This is how far ahead of
+// an element to ask for one, or 0.
+template <class T>
+Index lookahead(const Dots<T>& dots) {
+    const Index row_bytes = dots.depth * sizeof(T);
+    return dots.columns * row_bytes <= (32 << 10) ? 0 : std::max<Index>(8, (8 << 10) / row_bytes) * dots.b_rows.stride;
+}
+
 template <class T, int Rows, int Columns, bool Masked, bool Pairs>
-INLINE void multiply_dot_tile(const Dots<T>& dots, Index row, Index column) {
+INLINE void multiply_dot_tile(const Dots<T>& dots, Index row, Index column, Index ahead) {
     const T* a = dots.a + row * dots.a_pitch;
     const T* b[Columns];
     UNROLLED_FOR (int j = 0; j < Columns; ++j) b[j] = dots.b + dots.b_rows[column + j];
@@ -189,6 +197,7 @@ INLINE void multiply_dot_tile(const Dots<T>& dots, Index row, Index column) {
             UNROLLED_FOR (int i = 0; i < Rows; ++i) left[i] = load(a + i * dots.a_pitch + k, lanes);
             UNROLLED_FOR (int j = 0; j < Columns; ++j) {
                 Vec<T> right = load(b[j] + k, lanes);
+                if (ahead) __builtin_prefetch(b[j] + k + ahead, 0, 2);
                 if (Masked) right = load(dots.mask + k, lanes) != 0 ? right : Vec<T>{};
                 UNROLLED_FOR (int i = 0; i < Rows; ++i) sums[i][j] = add_products<Pairs>(left[i], right, sums[i][j]);
             }
@@ -204,17 +213,20 @@ INLINE void multiply_dot_tile(const Dots<T>& dots, Index row, Index column) {
 }
 
 template <class T, int Columns, bool Masked, bool Pairs>
-INLINE void multiply_dot_columns(const Dots<T>& dots, Index column) {
+INLINE void multiply_dot_columns(const Dots<T>& dots, Index column, Index ahead) {
     Index row = 0;
-    for (; row + 2 <= dots.rows; row += 2) multiply_dot_tile<T, 2, Columns, Masked, Pairs>(dots, row, column);
-    if (row < dots.rows) multiply_dot_tile<T, 1, Columns, Masked, Pairs>(dots, row, column);
+    for (; row + 2 <= dots.rows; row += 2, ahead = 0) {
+        multiply_dot_tile<T, 2, Columns, Masked, Pairs>(dots, row, column, ahead);
+    }
+    if (row < dots.rows) multiply_dot_tile<T, 1, Columns, Masked, Pairs>(dots, row, column, ahead);
 }
 
 template <class T, bool Masked, bool Pairs>
 void multiply_all_dots(const Dots<T> dots) {
+    const Index ahead = lookahead(dots);
     Index column = 0;
-    for (; column + 4 <= dots.columns; column += 4) multiply_dot_columns<T, 4, Masked, Pairs>(dots, column);
-    for (; column < dots.columns; ++column) multiply_dot_columns<T, 1, Masked, Pairs>(dots, column);
+    for (; column + 4 <= dots.columns; column += 4) multiply_dot_columns<T, 4, Masked, Pairs>(dots, column, ahead);
+    for (; column < dots.columns; ++column) multiply_dot_columns<T, 1, Masked, Pairs>(dots, column, ahead);
 }
 
 template <class T, bool Pairs>

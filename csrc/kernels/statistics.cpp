@@ -62,8 +62,14 @@ void run(const MultiplyOut<T>& p) {
     lines_or_strips(p.shape, line, [&](Index outer, Index column, Index columns) {
         double products[column_strip];
         std::fill_n(products, columns, 1);
-        for (Index i = 0; i < length; ++i) {
-            const T* row = p.x + (outer * length + i) * inner + column;
+        const T* row = p.x + outer * length * inner + column;
+        Index left = length;
+        for (; left >= 4; left -= 4, row += 4 * inner) {
+            VECTOR_FOR (Index j = 0; j < columns; ++j) {
+                products[j] = products[j] * row[j] * row[inner + j] * row[2 * inner + j] * row[3 * inner + j];
+            }
+        }
+        for (; left > 0; --left, row += inner) {
             VECTOR_FOR (Index j = 0; j < columns; ++j) products[j] *= row[j];
         }
         std::copy_n(products, columns, p.out + outer * inner + column);

@@ -60,7 +60,8 @@ cdef class Storage:
     cdef object source  # the Loan of the outside array that the memory came from
     cdef Cut cut  # of the values written here inside a custom Function
     cdef Py_ssize_t noted_count  # the values here that a followed step has noted, each of which holds the storage
-    cdef bint logs_writes, address_known
+    cdef bint logs_writes
+    cdef readonly bint address_known  # to NumPy or CuPy, at any time, whose writes leave `version` as it is
     cdef list spares  # where the array goes at the end, if nothing else holds it, to be used again
     cdef object __weakref__
 

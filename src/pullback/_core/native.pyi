@@ -90,6 +90,7 @@ class Storage:
     nan_origin: Any
     last_write: Site | None
     is_shared: bool
+    address_known: bool
     def share_for_good(self) -> None: ...
 
 def newest_serial() -> int: ...

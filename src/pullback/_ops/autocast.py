@@ -98,7 +98,8 @@ def _cast_weight(weight: Tensor, dtype: dtypes.dtype) -> Tensor:
     """A cast whose memory all uses share, for as long as the weight is unchanged."""
     state, casts, key = thread_state(), _thread.casts, id(weight)
     is_watched = state.observer is not None or state.watch is not None  # these must see each read of the weight
-    if is_watched or weight._levels or weight._tangents or weight._storage.is_shared:
+    may_change_unseen = weight._storage.address_known or weight._storage.is_shared
+    if is_watched or may_change_unseen or weight._levels or weight._tangents:
         return links.cast(weight, dtype)
     cached = casts.get(key)
     array, version = weight._physical, weight._version

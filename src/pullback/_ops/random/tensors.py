@@ -292,15 +292,18 @@ def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, g
     require_floating("multinomial", input)
     if input.ndim not in (1, 2) or num_samples <= 0 or not input.shape[-1]:
         raise RuntimeError(f"multinomial: cannot draw {num_samples} samples from a tensor of shape {list(input.shape)}")
-    weights = constant(input)
     categories.require_weights(input._physical)
     if replacement and num_samples > 1:
-        request = Request((*input.shape[:-1], num_samples), input._device, generator)
-        return _pick_classes(weights, draws.uniform("multinomial", request, dtypes.float64))
+        shape = (num_samples,) if input.ndim == 1 else (len(input), num_samples)
+        if (state := draws.plain_state_like(input, generator)) is not None:
+            fractions = twister.uniform(state, shape, dtypes.float64.numpy, 0, 1, 0, 1)
+            return wrap(categories.pick_classes(input._array, fractions))
+        request = Request(shape, input._device, generator)
+        return _pick_classes(constant(input), draws.uniform("multinomial", request, dtypes.float64))
     if num_samples > input.shape[-1]:
         raise RuntimeError("cannot sample n_sample > prob_dist.size(-1) samples without replacement")
     # The first to arrive of exponential clocks with these rates.
-    times = draws.exponential(request_like(input, generator)) / weights.to(dtypes.float64)
+    times = draws.exponential(request_like(input, generator)) / constant(input).to(dtypes.float64)
     return times.argmin(-1, True) if num_samples == 1 else times.topk(num_samples, largest=False).indices
 
 

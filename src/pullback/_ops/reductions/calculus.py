@@ -13,13 +13,15 @@ from pullback._kernels.specs import Spec
 from pullback._ops.arguments import Shape, as_floating, axis_of, ordered_axes
 from pullback._ops.batching import axiswise
 from pullback._ops.export import export, function
+from pullback._ops.indexing.subscripts import ALL, sliced
+from pullback._ops.pointwise.arithmetic import mul_consuming
 from pullback._ops.reductions.totals import as_summand
 from pullback._ops.shape.joining import cat
 
 
 def _neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    length = max(x.shape[axis_of(dim, x.ndim)] - 1, 0)
-    return x.narrow(dim, 0, length), x.narrow(dim, x.shape[dim] - length, length)
+    before = (ALL,) * axis_of(dim, x.ndim)
+    return sliced(x, (*before, slice(None, -1), ...)), sliced(x, (*before, slice(1, None), ...))
 
 
 @export()
@@ -50,8 +52,11 @@ def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: Any, dim: int) -> tu
     if x.ndim == 1:
         if len(x) != y.shape[dim]:
             raise RuntimeError(f"{name}: there must be one x for each of the {y.shape[dim]} samples, not {len(x)}")
-        x = x.view(len(x), *[1] * (-1 - dim))
-    return (left + right) * diff(as_summand(x, None)[(None,) * (y.ndim - x.ndim)], dim=dim) / 2, dim
+        x = x.view(len(x), *[1] * (-1 - dim)) if dim < -1 else x
+    elif x.ndim < y.ndim:
+        x = x[(None,) * (y.ndim - x.ndim)]
+    starts, ends = _neighbours(as_summand(x, None), dim)
+    return mul_consuming(left + right, ends - starts) / 2, dim
 
 
 def _sum_with_halved_ends(xp: Any, y: Any, axis: int) -> Array:

@@ -14,7 +14,7 @@ from pullback._core import Tensor, dtypes, wrap
 from pullback._core.define import constant, primitive
 from pullback._core.memory import Array
 from pullback._core.op.promotion import common_dtype
-from pullback._kernels import Kernel, specs
+from pullback._kernels import Kernel, indexing, specs
 from pullback._kernels.dispatch import tuned
 from pullback._kernels.portable import doublings, sortable
 from pullback._kernels.specs import BOOL, INT64, Layout, Spec
@@ -139,20 +139,22 @@ def _runs(xp: Any, rows: Array, sorts: bool, has_inverse: bool, has_counts: bool
     """Give the first row of each run of equal rows, and if wanted the run of each row and the length of each run."""
     length = len(rows)
     if not sorts or not rows.size:
-        ranked, order = rows, xp.arange(length)
+        ranked, order = rows, None
     elif rows.ndim == 1:
         ranked, order = sort_lines.kernel(rows, 0, False)
     else:
         ranked = rows[order := xp.lexsort(sortable(xp, rows).T[::-1])]
     changes, is_edge = ranked[1:] != ranked[:-1], xp.empty(length + 1, bool)
     is_edge[:: length or 1], is_edge[1:length] = True, changes if rows.ndim == 1 else changes.any(1)
-    (edges,) = xp.nonzero(is_edge)
-    found, counts = [order[edges[:-1]]], edges[1:] - edges[:-1]
+    edges = indexing.nonzero(is_edge, True)[:, 0]
+    found = [edges[:-1] if order is None else order[edges[:-1]]]
     if has_inverse:
         is_edge[0] = False
-        found.append(xp.empty(length, "int64"))
-        found[1][order] = is_edge[:-1].cumsum()
-    return found + [counts] * has_counts
+        found.append(runs := kernels.cumsum(kernels.cast(is_edge[:-1], INT64), 0, False))
+        if order is not None:
+            found[1] = xp.empty_like(runs)
+            found[1][order] = runs
+    return [*found, kernels.sub(edges[1:], edges[:-1])] if has_counts else found
 
 
 _find_runs = Kernel("runs", _runs, widen=True, spec=specs.SHAPED_BY_VALUES)
