@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 from autocast_calls import CALLS, dtype_of
 from replay_modes import twins
@@ -139,3 +140,12 @@ def test_the_scaler_saves_small_gradients_and_skips_an_overflow():
         scaler.step(optimizer)
         scaler.update()
         assert w.tolist() == [[0.75], [0.75]] and scaler.get_scale() == scale
+
+
+@pytest.mark.parametrize("export", [torch.Tensor.numpy, np.from_dlpack])
+def test_a_weight_written_through_a_passing_array_is_cast_anew(export):
+    w, x = torch.ones(2, 2, requires_grad=True), torch.ones(1, 2)
+    with torch.autocast("cpu"):
+        assert (x @ w).tolist() == [[2, 2]]
+        export(w.detach())[0, 0] = 3
+        assert (x @ w).tolist() == [[4, 2]]

@@ -22,6 +22,8 @@ SIZES = [
     (401, 270, 67),
     (70, 1024, 200),
     (45, 33, 1100),
+    (30, 530, 600),
+    (130, 530, 450),
 ]
 FLAGS = list(itertools.product([False, True], repeat=2))
 
