@@ -1,4 +1,4 @@
-// Kernels that select by a mask or by place: the true elements of a mask, and the triangles of matrices.
+// Kernels that select by a mask or by place: the true elements of a mask, runs, and the triangles of matrices.
 #include <cstring>
 
 #include "binding/planner.h"
@@ -56,6 +56,26 @@ PyObject* true_ranks(Planner& planner) {
         require(count <= supply);
     };
     return planner.run(mask.elements(), run, mask.elements(), planner.integer(1), mask, ranks);
+}
+
+// The value and the length of each of the `count` runs of equal neighbours. No branch depends on a single element.
+PyObject* run_lengths(Planner& planner) {
+    planner.expect(2);
+    const Operand x = planner.contiguous<int64_t>(0);
+    const Index count = planner.integer(1);
+    require(x.ndim == 1 && 0 < count && count <= x.elements());
+    const Operand values = planner.output(NPY_INT64, {count}), lengths = planner.output(NPY_INT64, {count});
+    const auto run = [](Index elements, Index count, const int64_t* x, int64_t* values, int64_t* lengths) {
+        Index current = 0, length = 0;
+        for (int64_t at = 0, previous = x[0]; at < elements; previous = x[at++]) {
+            const bool continues = x[at] == previous;
+            require((current += !continues) < count);
+            length = (length & -Index(continues)) + 1;
+            values[current] = x[at], lengths[current] = length;
+        }
+        require(current == count - 1);
+    };
+    return planner.run(x.elements(), run, x.elements(), count, x, values, lengths);
 }
 
 struct Triangle {
@@ -122,6 +142,7 @@ PyObject* triangle_places(Planner& planner) {
 
 BIND(true_places);
 BIND(true_ranks);
+BIND(run_lengths);
 BIND(triangle);
 BIND(triangle_places);
 

@@ -1,5 +1,7 @@
 """Native gathers, scatters, masks and range checks against their references, in any layout and on any threads."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -163,3 +165,12 @@ def test_rows_of_other_dtypes_are_added_natively_and_rounded_once(kind):
 def test_rows_are_copied_backwards(kind, length, rng):
     x = values(rng, kind, 3, length)[:, ::-1]
     np.testing.assert_array_equal(native(kernels.copy)(x), x)
+
+
+@pytest.mark.parametrize("spread", [1, 2, 1000])
+def test_run_lengths(spread, rng):
+    x = rng.integers(spread, size=500)
+    runs = [(value, len(list(run))) for value, run in itertools.groupby(x)]
+    for kernel in native(indexing.run_lengths), indexing.run_lengths:
+        assert list(zip(*kernel(x, len(runs)))) == runs
+    assert list(zip(*indexing.run_lengths(x.astype(np.int16), len(runs)))) == runs

@@ -121,6 +121,7 @@ def calls(dtype):
         "stack": (1, x, x / 2),
         "gather": (x, 1, index),
         **dict.fromkeys(SCATTERS, (x, x[:, :2] + 1, 1, index)),
+        "run_lengths": (np.array([4, 4, 7]), 2),
         **dict.fromkeys(["true_places", "true_ranks"], (np.eye(2, 3, dtype=bool), 2)),
         "triangle_places": (3, 4, 1, True),
         "full_like": (x, 2, dtype),

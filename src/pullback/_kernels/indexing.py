@@ -126,6 +126,17 @@ def _true_ranks(xp: Any, mask: Array, supply: int) -> Array:
 true_ranks = tuned("true_ranks", _true_ranks, spec=specs.like(0, INT64))
 
 
+def _run_lengths(xp: Any, x: Array, count: int) -> tuple[Array, Array]:
+    """The value and the length of each run of equal neighbours in a vector that has `count` of them, at least one."""
+    (ends,) = xp.nonzero(xp.append(x[1:] != x[:-1], True))
+    return x[ends], xp.diff(ends, prepend=-1)
+
+
+run_lengths = tuned(
+    "run_lengths", _run_lengths, spec=Spec(lambda x, count: (Layout((count,), x.dtype), Layout((count,), INT64)))
+)
+
+
 def _triangle(xp: Any, x: Array, filler: Any, offset: int, is_upper: bool) -> Array:
     """`x` on and below a diagonal, or on and above it, and `filler` elsewhere."""
     rows, columns = x.shape[-2:]

@@ -109,10 +109,15 @@ def _for_each_sample(x: Tensor, window: Window) -> Window:
     return whole._replace(shape=shape, strides=strides, offset=window.offset)
 
 
+def _view_of_root(xp: Any, root: Array, window: Window) -> Array:
+    view = None if window.pairing else view_within(root, window.shape, window.strides, window.offset)
+    return window.over(root) if view is None else view
+
+
 _strided: Primitive = linear_map(
     "as_strided",
     "self window",
-    lambda xp, root, window: window.over(root),
+    _view_of_root,
     lambda g, window: Addend(window_add, g, window),
     is_view=True,
     any_layout=_window,
@@ -132,7 +137,7 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
     array, start = input._physical, storage_offset or 0
     is_whole = array is input._storage.array and input._base is None and not input._levels
     if is_whole and view_within(array, shape, strides, start) is not None:
-        return _strided(input, Window(array.shape, public_strides(input), shape, strides, start))
+        return _strided(input, tuple.__new__(Window, (array.shape, public_strides(input), shape, strides, start, 0)))
     root = input._base if input._base is not None and input._base.requires_grad == input.requires_grad else input
     root = root if root.dtype is input.dtype else input
     start = input.storage_offset() if storage_offset is None else storage_offset

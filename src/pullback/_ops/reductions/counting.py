@@ -160,7 +160,20 @@ def _runs(xp: Any, rows: Array, sorts: bool, has_inverse: bool, has_counts: bool
 _find_runs = Kernel("runs", _runs, widen=True, spec=specs.SHAPED_BY_VALUES)
 
 
+def _integer_runs(xp: Any, x: Array, sorts: bool) -> tuple[Array, Array]:
+    ranked = np.sort(x, None) if sorts else x.reshape(-1)
+    return indexing.run_lengths(ranked, 1 + int(np.count_nonzero(ranked[1:] != ranked[:-1])))
+
+
+# For the CPU. Equal integers cannot be told apart and have no gradient, so their places are not needed.
+_count_integers = Kernel("count_integers", _integer_runs, spec=specs.SHAPED_BY_VALUES)
+
+
 def _distinct(input: Tensor, sorts: bool, return_inverse: bool, return_counts: bool, dim: int | None) -> Any:
+    is_plain = dim is None and not return_inverse and input.dtype.category == dtypes.INTEGER
+    if is_plain and input.numel() and _is_on_host_alone(input):
+        values, counts = map(wrap, _count_integers(constant(input)._array, sorts))
+        return (values, counts) if return_counts else values
     if dim is None:
         rows = source = input if input.ndim == 1 else input.reshape(-1)
         axis = 0
