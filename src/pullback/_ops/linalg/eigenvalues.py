@@ -12,7 +12,7 @@ from pullback._kernels.dispatch import device_of, read
 from pullback._kernels.reference.complex import complex_dtype
 from pullback._kernels.transfer import moved
 from pullback._ops.linalg.decompositions import over_gaps, require_free_phase
-from pullback._ops.linalg.matrices import is_unused, lapack, matrix_op, require_matrices
+from pullback._ops.linalg.matrices import by_loop, is_large_single, is_unused, lapack, matrix_op, require_matrices
 from pullback._ops.linalg.solving import inv_ex, solve_ex
 
 
@@ -20,7 +20,10 @@ def _on_host(routine: str) -> Any:
     """NumPy gives real results if all eigenvalues happen to be real."""
 
     def kernel(xp: Any, A: Array) -> Any:
-        found = lapack(np, routine, read(A))
+        matrix = read(A)
+        is_quick = routine == "eigvals" and is_large_single(matrix) and np.isfinite(matrix).all()
+        if (found := by_loop(routine, matrix) if is_quick else None) is None:
+            found = lapack(np, routine, matrix)
         parts = [part.astype(complex_dtype(A.dtype), "C") for part in (found if routine == "eig" else [found])]
         return tuple(moved(part, device_of(A)) for part in parts) if routine == "eig" else moved(parts[0], device_of(A))
 

@@ -19,6 +19,9 @@ from pullback._kernels.reference.complex import complex_dtype, real_dtype, wides
 from pullback._kernels.specs import Layout, Spec
 from pullback._ops.batching import padded
 from pullback._ops.creation.factories import eye
+from pullback._ops.devices import require_dense
+
+_LOOPS, _SMALL_SIDE = getattr(np.linalg, "_umath_linalg", None), 16
 
 
 class LinAlgError(RuntimeError):
@@ -38,7 +41,7 @@ def require_matrices(name: str, A: Tensor, square: bool = False, floating: bool 
 
 def _require_success(name: str, info: Array, message: str) -> None:
     """`info` holds LAPACK's status for each matrix; `message` has a place for it."""
-    if (codes := read(info)).any():
+    if np.count_nonzero(codes := read(info)):
         first = int(np.flatnonzero(codes)[0])
         element = f"(Batch element {first}): " if codes.ndim else ""
         raise LinAlgError(f"linalg.{name}: {element}{message.format(codes.flat[first])}")
@@ -62,6 +65,33 @@ def lapack(xp: Any, routine: str, A: Array, *args: Any, checked: bool = True) ->
         return part.astype(A.dtype if part.dtype.kind == "c" else real_dtype(A.dtype), "C", copy=False)
 
     return tuple(map(narrowed, result)) if isinstance(result, tuple) else narrowed(result)
+
+
+def is_large_single(A: Array) -> bool:
+    """Whether widening would cost much. A small matrix is always worked on in double precision."""
+    return isinstance(A, np.ndarray) and real_dtype(A.dtype) == np.float32 and A.shape[-1] > _SMALL_SIDE
+
+
+def by_loop(loop: str, A: Array, *others: Array) -> Any:
+    """One of NumPy's LAPACK loops, without `numpy.linalg`, which would widen even a large matrix.
+
+    None if `lapack` must serve instead: for another dtype or device, and for a result that is not finite, which is how
+    the loop reports a failure.
+    """
+    function = getattr(_LOOPS, loop, None)
+    if function is None or not isinstance(A, np.ndarray) or real_dtype(A.dtype) != np.float32:
+        return None
+    found = function(A if is_large_single(A) else A.astype(widest(A.dtype)), *others)
+    parts = []
+    for part in found if type(found) is tuple else (found,):
+        parts.append(part.astype(np.complex64 if part.dtype.kind == "c" else np.float32, copy=False))
+        if np.count_nonzero(np.isfinite(parts[-1])) < part.size:
+            return None
+    return tuple(parts) if type(found) is tuple else parts[0]
+
+
+def by_complex_loop(loop: str, A: Array, *others: Array) -> Any:
+    return by_loop(loop, A, *others) if A.dtype.kind == "c" else None
 
 
 def by_lapack(routine: str, checked: bool = True) -> Callable[..., Any]:
@@ -121,6 +151,7 @@ def matrix_op(
 
 
 def identity_like(A: Tensor) -> Tensor:
+    require_dense(A)
     return eye(*A.shape[-2:], dtype=A.dtype, device=A.device)
 
 

@@ -79,6 +79,7 @@ _unit_trapezoid = axiswise(
     ),
     _to_each_sample,
     linear="y",
+    holomorphic=True,
 )
 
 

@@ -19,7 +19,9 @@ from pullback._ops.sparse.tensor import SparseTensor, assembled, is_sparse, not_
 
 
 def _replaced(items: Sequence[Any], place: int, *new: Any) -> list[Any]:
-    return [*items[:place], *new, *items[place + 1 :]]
+    changed = list(items)
+    changed[place : place + 1] = new
+    return changed
 
 
 @offer()
@@ -80,16 +82,17 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     *starts, length = itertools.accumulate([each.shape[axis] for each in tensors], initial=0)
     parts, indices = [stored(each) for each in tensors], [pattern.indices for pattern in patterns]
     for place, start in enumerate(starts):
-        if axis < rank:
+        if axis < rank and start:
             indices[place] = indices[place].clone()
-            indices[place][axis] += start
-        else:
+            indices[place][axis].add_(start)
+        elif axis >= rank:
             part, inner = parts[place], axis - rank + 1
             margins = start, length - start - part.shape[inner]
             before, after = (part.new_zeros(_replaced(part.shape, inner, margin)) for margin in margins)
             parts[place] = joining.cat([before, part, after], inner)
     sizes = _replaced(first.shape, axis, length)[:rank]
-    return relaid(Pattern(joining.cat(indices, 1), sizes), joining.cat(parts), first.layout)
+    is_sorted = axis == 0 < rank and all(each.is_coalesced and each.layout is not sparse_csc for each in patterns)
+    return relaid(Pattern(joining.cat(indices, 1), sizes, is_sorted), joining.cat(parts), first.layout)
 
 
 @offer(method=False)

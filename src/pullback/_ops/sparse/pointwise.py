@@ -109,8 +109,10 @@ def _sparse_sum(op: Primitive, args: tuple[Any, ...]) -> Tensor:
     left, right = pattern_of(first), pattern_of(second)
     if left.has_entries_of(right):
         return assembled(left, op(stored(first), stored(second), *args[2:]))
-    dtype = dtypes.promote_types(first.dtype, second.dtype)
-    values = cat([stored(first).to(dtype), _term(op, args, 1, stored(second).to(dtype))])
+    added = stored(second)
+    if first.dtype is not second.dtype:
+        added = added.to(dtypes.promote_types(first.dtype, second.dtype))
+    values = cat([stored(first), _term(op, args, 1, added)])
     both = Pattern(cat([left.indices, right.indices], 1), left.sizes, index_dtype=left.index_dtype)
     if left.is_coalesced or right.is_coalesced:  # or else a running sum would grow without end
         both, values = merged_values(both, values)
@@ -136,8 +138,8 @@ def _sparse_product(first: Tensor, second: Tensor) -> Tensor:
     (left, left_values), (right, right_values) = distinct(first), distinct(second)
     if left.has_entries_of(right):
         return assembled(left, left_values * right_values)
-    lefts, rights = equal_pairs(left.keys(), right.keys(), left.sizes)
-    shared = left.but(indices=take(left.indices, 1, lefts))
+    lefts, rights = equal_pairs(left.keys, right.keys, left.sizes)
+    shared = Pattern(take(left.indices, 1, lefts), left.sizes, True, left.layout, left.index_dtype)
     return assembled(shared, take(left_values, 0, lefts) * take(right_values, 0, rights))
 
 
@@ -160,11 +162,12 @@ def _scaled(op: Primitive, sparse: Tensor, factor: Any) -> Tensor:
 
 
 def _result(op: Primitive, args: tuple[Any, ...], in_place: bool) -> Any:
-    places = [place for place, each in enumerate(args) if is_sparse(each)]
     if op.is_addition:
         return _sum(op, args, in_place)
     if op is links.mul:
-        return _sparse_product(*args) if len(places) == 2 else _scaled(op, args[places[0]], args[1 - places[0]])
+        sparse, factor = args if is_sparse(args[0]) else args[::-1]
+        return _sparse_product(*args) if is_sparse(factor) else _scaled(op, sparse, factor)
+    places = [place for place, each in enumerate(args) if is_sparse(each)]
     if op is links.div and places == [0]:
         return _scaled(op, *args)
     if op is links.neg:
