@@ -173,7 +173,6 @@ def test_istft_undoes_stft():
     )
 
 
-@pytest.mark.host
 @pytest.mark.parametrize(("n_fft", "hop"), [(64, 16), (60, 25), (33, 32)])
 @pytest.mark.parametrize("length", [None, 5, 3000, 5000])
 def test_istft_of_many_frames(n_fft, hop, length):
@@ -233,6 +232,7 @@ def test_two_derivatives_of_a_large_spectrum_in_single_precision(values):
         assert found.dtype is z.dtype and (found - exact).abs().max() < 1e-3 * exact.abs().max()
 
 
+@pytest.mark.host
 @pytest.mark.parametrize("wrap", [lambda step: step, torch.compile], ids=["followed", "compiled"])
 def test_replay_changes_no_bit(wrap):
     def train():

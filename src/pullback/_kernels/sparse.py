@@ -145,7 +145,9 @@ def _pairs(xp: Namespace, left: Array, right: Array, limit: int) -> tuple[Array,
 
 def _corners(xp: Namespace, rows: Array, lefts: Array, columns: Array, rights: Array) -> Array:
     """The indices of the terms of a product: the row of each left entry, and the column of each right one."""
-    indices = xp.empty((2, len(lefts)), xp.int64)
+    if xp is not np:
+        return xp.stack([rows[lefts], columns[rights]])
+    indices = np.empty((2, len(lefts)), np.int64)
     take_rows.into(indices[0], rows, 0, lefts)
     take_rows.into(indices[1], columns, 0, rights)
     return indices
