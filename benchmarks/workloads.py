@@ -10,9 +10,11 @@ import itertools
 import json
 import math
 import random
-import resource
+import re
 import statistics
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -661,7 +663,8 @@ def count_flops(name):
     return counter.get_total_flops()
 
 
-def measure(name, seconds, gradients=None, device=None, compiled=False):
+def warmed_up(name, gradients=None, device=None, compiled=False):
+    """The step, and the losses of its first four calls."""
     torch.manual_seed(0)
     TRAINED.clear()
     # Only the steps of dcgan, bert and llama can do without a default device, which slows each of PyTorch's calls.
@@ -672,7 +675,11 @@ def measure(name, seconds, gradients=None, device=None, compiled=False):
     losses = [step().item()]
     if gradients:
         np.savez(gradients, *[p.grad.cpu().numpy() for p in TRAINED])
-    losses += [step().item() for _ in range(3)]
+    return step, losses + [step().item() for _ in range(3)]
+
+
+def timed(step, losses, seconds):
+    step().item()  # wakes the threads and fills the caches
     times, deadline = [], time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < deadline:
         began = time.perf_counter()
@@ -682,8 +689,13 @@ def measure(name, seconds, gradients=None, device=None, compiled=False):
         "library": "pullback" if hasattr(torch.version, "pullback") else "torch",
         "losses": losses,
         "ms": 1000 * statistics.median(times),
-        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        # The figure of getrusage would include the peak of the parent process.
+        "peak_mb": int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024,
     }
+
+
+def measure(name, seconds, gradients=None, device=None):
+    return timed(*warmed_up(name, gradients, device), seconds)
 
 
 if __name__ == "__main__":
@@ -691,6 +703,7 @@ if __name__ == "__main__":
     parser.add_argument("name", nargs="?", choices=WORKLOADS, help="without one, list them")
     parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--gradients", metavar="FILE", help="save the first step's gradients")
+    parser.add_argument("--turns", action="store_true", help="time the step once for each line of input")
     parser.add_argument("--compiled", action="store_true")
     parser.add_argument("--avx2", action="store_true", help="hold pullback's kernels to AVX2")
     parser.add_argument("--flops", action="store_true", help="print the floating point operations of a step")
@@ -702,4 +715,6 @@ if __name__ == "__main__":
     elif options.flops:
         print(count_flops(options.name))
     else:
-        print(json.dumps(measure(options.name, options.seconds, options.gradients, compiled=options.compiled)))
+        ready = warmed_up(options.name, options.gradients, compiled=options.compiled)
+        for _ in sys.stdin if options.turns else [None]:
+            print(json.dumps(timed(*ready, options.seconds)), flush=True)
