@@ -34,5 +34,8 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if was_enabled and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()  # which leaves the objects in the oldest generation, without a scan
         if was_enabled:
             gc.enable()

@@ -172,3 +172,17 @@ def test_only_the_publication_point_assigns_to_tensor():
     assigning = re.compile(r"setattr\(\s*Tensor\b|^\s*Tensor\.\w+ = ", re.MULTILINE)
     found = [path.name for path in (ROOT / "src").rglob("*.py") if assigning.search(path.read_text())]
     assert found == ["publication.py"]
+
+
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_the_import_defers_most_ops_and_leaves_the_collector_as_it_was(before):
+    done = python(
+        "-c",
+        f"import gc, sys; {before}\n"
+        "state = lambda: (gc.isenabled(), gc.get_freeze_count() > 0)\n"
+        "found = state(); import pullback; assert state() == found\n"
+        "assert not {'pullback._ops.reductions.totals', 'pullback._transforms.gradients'} & sys.modules.keys()\n"
+        "x = pullback.ones(2, requires_grad=True)\n"
+        "(x * pullback.ones(3, 2)).backward(pullback.ones(3, 2)); assert x.grad.tolist() == [3, 3]",
+    )
+    assert done.returncode == 0, done.stderr

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -57,6 +56,8 @@ def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
             + (errors.origin(input.grad_fn) if input.grad_fn is not None else "")
             + errors.here("it is copied")
         )
+    import copy  # whoever calls this has loaded it
+
     if id(input) in memo:
         return memo[id(input)]
     key = ("pullback storage", input._storage)

@@ -15,5 +15,5 @@ from pullback._ops.pointwise import arithmetic, comparison, rounding
 from pullback._ops.random import generators
 from pullback._ops.reductions import summing
 from pullback._ops.shape import views
-from pullback._tensor_api import absent_members, construction, history, printing, saved_names, storage
-from pullback._transforms import batching, forward_mode
+from pullback._tensor_api import absent_members, construction, printing, saved_names, storage
+from pullback._transforms import batching, forward_mode  # here, so that their features attach in a fixed order

@@ -76,6 +76,7 @@ FUNCTIONS = {
     "_ops.special.gaussian": "erfc erfc_ erfinv erfinv_",
     "_ops.special.signals": "bartlett_window blackman_window hamming_window hann_window kaiser_window",
     "_runner": "install",
+    "_tensor_api.history": "detach",
     "_tensor_api.interchange": "asarray from_dlpack frombuffer to_dlpack",
     "_tensor_api.settings": "_assert _check are_deterministic_algorithms_enabled get_deterministic_debug_mode "
     "get_device_module get_float32_matmul_precision get_num_interop_threads "
@@ -148,6 +149,8 @@ METHODS = {
     "_ops.special.gamma": "digamma digamma_ igamma igamma_ igammac igammac_ lgamma lgamma_ mvlgamma mvlgamma_ "
     "polygamma polygamma_",
     "_ops.special.gaussian": "erfc erfc_ erfinv erfinv_",
+    "_tensor_api.history": "_cdata _is_view backward register_hook register_post_accumulate_grad_hook requires_grad_ "
+    "retain_grad",
     "_tensor_api.interchange": "__array_wrap__ __cuda_array_interface__ __dlpack__ __dlpack_device__ is_pinned "
     "pin_memory record_stream",
     "_tensor_api.shared_memory": "is_shared share_memory_",
