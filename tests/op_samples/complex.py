@@ -2,6 +2,8 @@
 
 from op_checks import sample
 
+from pullback._ops.linalg.decompositions import _spectrum
+
 
 def of_pairs(name, function, *shapes, **options):
     """`function` of complex tensors, each made of two inputs. A complex result counts as its two parts."""
@@ -33,6 +35,7 @@ of_pairs("abs", lambda t, z: z.abs(), (2, 3))
 of_pairs("sgn", lambda t, z: z.sgn(), (2, 3))
 of_pairs("angle", lambda t, z: z.angle(), (3,))
 of_pairs("conj", lambda t, z, w: z.conj() * w, (2, 3), (3,))
+of_pairs("dot", lambda t, z, w: [z @ w, t.vdot(z, w)], (3,), (3,))
 of_pairs("log1p", lambda t, z: z.log1p(), (3,), low=-0.4, high=0.6)
 of_pairs("polar", lambda t, z: t.polar(z.real.abs(), z.imag), (3,))
 of_pairs("cast", lambda t, z: z.cdouble().to(t.complex128, copy=True).conj() * z.real, (3,))
@@ -40,6 +43,13 @@ of_pairs("parts written", parts_written, (3, 2), stretches=False, like_pytorch=F
 of_pairs("pairs written", pairs_written, (3, 2), stretches=False)
 of_pairs("slogdet", lambda t, z: t.linalg.slogdet(z + 6 * t.eye(3)), (2, 3, 3), stretches=False)
 of_pairs("svd", lambda t, z: (found := t.linalg.svd(z, False)).U @ found.Vh, (3, 2), stretches=False)
+of_pairs(  # only large matrices of complex64 reach this primitive
+    "spectrum",
+    lambda t, z: [_spectrum(z[:2] + z[:2].mH, "L")[0], _spectrum(z, None)[0]],
+    (3, 2),
+    stretches=False,
+    like_pytorch=False,
+)
 of_pairs("eigh", lambda t, z: (V := t.linalg.eigh(z + z.mH)[1])[:, :1] @ V.mH[:1], (3, 3), stretches=False)
 
 

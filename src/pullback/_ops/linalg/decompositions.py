@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pullback import _kernels as kernels
 from pullback._core import Primitive, Tensor
 from pullback._core.define import constant
+from pullback._core.dtypes import complex64
 from pullback._core.memory import Array
+from pullback._kernels import Kernel, specs
 from pullback._kernels.dispatch import read
 from pullback._ops.arguments import require_same_dtype, require_true
 from pullback._ops.creation.factories import zeros
@@ -16,8 +19,11 @@ from pullback._ops.creation.limits import finfo
 from pullback._ops.export import export, has_derivative
 from pullback._ops.linalg.matrices import (
     LinAlgError,
+    by_complex_loop,
     by_lapack,
+    by_loop,
     identity_like,
+    is_large_single,
     is_unused,
     lapack,
     matrix_op,
@@ -25,6 +31,7 @@ from pullback._ops.linalg.matrices import (
     require_matrices,
 )
 from pullback._ops.linalg.solving import inv_ex, substitute
+from pullback._ops.nn.fused import backward_kernel
 from pullback._ops.shape.joining import cat
 
 
@@ -43,7 +50,14 @@ def _qr_slope(g: tuple[Tensor, Tensor], Q: Tensor, R: Tensor) -> Tensor:
 
 
 _qr: Primitive = matrix_op(
-    "qr", "A", by_lapack("qr", checked=False), _qr_slope, outputs="Q R", gives="mk, kn", is_native=True
+    "qr",
+    "A",
+    by_lapack("qr", checked=False),
+    _qr_slope,
+    outputs="Q R",
+    gives="mk, kn",
+    is_native=True,
+    takes_complex=True,
 )
 
 
@@ -68,7 +82,7 @@ def _complement_kernel(xp: Any, A: Array, basis: Array) -> Array:
     return found if xp is np and not skewed.any() else xp.where(skewed, complement(basis), found)
 
 
-_complement = matrix_op("complement", "A basis", _complement_kernel, _complement_slope, gives="mc")
+_complement = matrix_op("complement", "A basis", _complement_kernel, _complement_slope, gives="mc", takes_complex=True)
 
 
 def _completed(basis: Tensor, A: Tensor) -> Tensor:
@@ -162,8 +176,15 @@ def _eigh_slope(g: tuple[Tensor, Tensor], values: Tensor, vectors: Tensor) -> Te
     return scaled @ vectors.mH
 
 
-_eigh = matrix_op("eigh", "A triangle", by_lapack("eigh"), _eigh_slope, outputs="values vectors", gives="n=, nn")
-_eigvalsh = matrix_op("eigvalsh", "A triangle", by_lapack("eigvalsh"), gives="n=")
+def _eigvalsh_kernel(xp: Any, A: Array, triangle: str) -> Array:
+    found = by_complex_loop("eigvalsh_lo" if triangle == "L" else "eigvalsh_up", A)
+    return lapack(xp, "eigvalsh", A, triangle) if found is None else found
+
+
+_eigh = matrix_op(
+    "eigh", "A triangle", by_lapack("eigh"), _eigh_slope, outputs="values vectors", gives="n=, nn", takes_complex=True
+)
+_eigvalsh = matrix_op("eigvalsh", "A triangle", _eigvalsh_kernel, gives="n=", takes_complex=True)
 
 
 class Eigh(NamedTuple):
@@ -189,6 +210,8 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigh:
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of symmetric or Hermitian matrices, in rising order. Only the triangle `UPLO` is read."""
     triangle = _triangle("eigvalsh", A, UPLO)
+    if _needs_single_vectors(A):
+        return _spectrum(A, triangle)[0]
     return _eigh(A, triangle)[0] if has_derivative(A) else _eigvalsh(constant(A), triangle)  # which needs the vectors
 
 
@@ -213,11 +236,59 @@ def _svd_slope(g: tuple[Tensor, Tensor, Tensor], U: Tensor, S: Tensor, Vh: Tenso
 def lapack_svd(xp: Any, A: Array, compute_uv: bool = True) -> Any:
     if not read(xp.isfinite(A).all()):  # LAPACK may never return from these
         raise LinAlgError("linalg.svd: The algorithm failed because the input matrix contained non-finite values.")
-    return lapack(xp, "svd", A, False, compute_uv)
+    found = None if compute_uv else by_complex_loop("svd", A)
+    return lapack(xp, "svd", A, False, compute_uv) if found is None else found
 
 
-_svd = matrix_op("svd", "A", lapack_svd, _svd_slope, outputs="U S Vh", gives="mk, k=, kn")
-_svdvals = matrix_op("svdvals", "A", lambda xp, A: lapack_svd(xp, A, False), gives="k=")
+_svd = matrix_op("svd", "A", lapack_svd, _svd_slope, outputs="U S Vh", gives="mk, k=, kn", takes_complex=True)
+_svdvals = matrix_op("svdvals", "A", lambda xp, A: lapack_svd(xp, A, False), gives="k=", takes_complex=True)
+
+
+def _spectrum_kernel(xp: Any, A: Array, triangle: str | None) -> tuple[Array, Array, Array]:
+    if triangle is None:
+        U, values, Vh = (by_loop("svd_s", A) if xp.isfinite(A).all() else None) or lapack_svd(xp, A)
+        return values, U, Vh
+    values, vectors = by_loop("eigh_lo" if triangle == "L" else "eigh_up", A) or lapack(xp, "eigh", A, triangle)
+    return values, vectors, vectors.mT.conj()
+
+
+def _spectrum_slope(g: Tensor, A: Tensor, U: Tensor, Vh: Tensor, triangle: str | None) -> Tensor:
+    """Higher derivatives divide by gaps, which needs the vectors in double precision. So they are found again."""
+    if triangle is None:
+        U, _, Vh = _svd(A)
+    else:
+        Vh = (U := _eigh(A, triangle)[1]).mH
+    return U * g.unsqueeze(-2) @ Vh
+
+
+_spectrum_backward = backward_kernel(
+    Kernel(
+        "spectrum_backward",
+        lambda xp, g, A, U, Vh, triangle: kernels.matmul(U * g[..., None, :], Vh, False, False),
+        spec=specs.like(1),
+    ),
+    "grad A U Vh triangle",
+    _spectrum_slope,
+    inputs="grad A",
+    outputs="result",
+    linear="grad",
+    takes_complex=True,
+)
+# The singular values, or with a triangle the eigenvalues, and the vectors that their first derivative reads.
+_spectrum = matrix_op(
+    "spectrum",
+    "A triangle",
+    _spectrum_kernel,
+    lambda g, A, U, Vh, triangle: _spectrum_backward(g, A, U, Vh, triangle),
+    outputs="values",
+    extras="U Vh",
+    gives="k=, mk, kn",
+    takes_complex=True,
+)
+
+
+def _needs_single_vectors(A: Tensor) -> bool:
+    return A.dtype is complex64 and has_derivative(A) and is_large_single(A._physical)
 
 
 class SVD(NamedTuple):
@@ -258,6 +329,8 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> 
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The `min(m, n)` singular values of each `[m, n]` matrix, in falling order."""
     _require_svd("svdvals", A, driver)
+    if _needs_single_vectors(A):
+        return _spectrum(A, None)[0]
     return _svd(A)[1] if has_derivative(A) else _svdvals(constant(A))
 
 

@@ -29,5 +29,6 @@ summed = reduction(
     lambda g, self_shape, axes: expanded(restored(g, self_shape, axes), self_shape),
     linear="self",
     keeps_terms=True,
+    holomorphic=True,
 )
 links.sum = summed
