@@ -1,4 +1,7 @@
-"""Time the programs of tests/packages whole, on pullback and on PyTorch. `make bench-packages` runs this."""
+"""Time the programs of tests/packages whole, on pullback and on PyTorch. `make bench-packages` runs this.
+
+PyTorch runs with MKL at full speed; see fair.py.
+"""
 
 import argparse
 import json
@@ -8,6 +11,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+import fair
 
 TESTS = Path(__file__).resolve().parents[1] / "tests" / "packages"
 PROGRAMS = {path.stem.removeprefix("use_"): path for path in sorted((TESTS / "programs").glob("use_*.py"))}
@@ -22,7 +27,7 @@ def timed(program: Path, *runner: str) -> dict[str, float]:
     """Seconds by the clock and of the processor, for the whole process and for its work after the imports."""
     path = os.pathsep.join(filter(None, [str(TESTS / "startup"), os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryDirectory() as folder:
-        command, environment = [sys.executable, *runner, program, "--full"], os.environ | {"PYTHONPATH": path}
+        command, environment = [sys.executable, *runner, program, "--full"], fair.environment() | {"PYTHONPATH": path}
         wall, cpu = time.perf_counter(), processor_seconds()
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         wall, cpu = time.perf_counter() - wall, processor_seconds() - cpu

@@ -2,6 +2,7 @@
 
 import torch
 from botorch import acquisition, fit_gpytorch_mll, models, test_functions
+from botorch.acquisition.multi_objective import qNoisyExpectedHypervolumeImprovement
 from botorch.acquisition.multi_objective.parego import qLogNParEGO
 from botorch.models.transforms import Normalize
 from botorch.optim import optimize_acqf
@@ -43,4 +44,6 @@ problem = test_functions.BraninCurrin(negate=True)
 x = draw_sobol_samples(problem.bounds, size(8, 20), 1, seed=0)[:, 0]
 model = models.ModelListGP(*[fitted(x, y) for y in problem(x).split(1, -1)])
 criterion = qLogNParEGO(model, x, torch.tensor([0.3, 0.7], dtype=torch.float64), sampler())
-report(5e-3, **results, trade_off=best_points(criterion, problem.bounds)[1])
+results["trade-off"] = best_points(criterion, problem.bounds)[1]
+criterion = qNoisyExpectedHypervolumeImprovement(model, problem.ref_point, x, sampler(), prune_baseline=True)
+report(5e-3, **results, hypervolume=criterion(torch.rand(8, 2, 2, dtype=torch.float64)))

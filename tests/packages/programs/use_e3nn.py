@@ -26,7 +26,7 @@ class Potential(torch.nn.Module):
 start()
 model, losses = Potential(), []
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-for _ in range(size(3, 500)):
+for _ in range(size(3, 900)):
     points = torch.randn(size(6, 200), 3, requires_grad=True)
     (forces,) = torch.autograd.grad(model(points), points, create_graph=True)
     loss = (forces + points.detach()).square().mean()

@@ -13,7 +13,7 @@ def pairs(tensors):
 
 def trained(model, loss_of, optimizer_class, dtype=torch.float32):
     optimizer, losses, side = optimizer_class(model.parameters(), lr=1e-3, weight_decay=1e-4), [], size(16, 32)
-    for step in range(size(3, 60)):
+    for step in range(size(3, 12)):
         x = torch.randn(size(2, 16), 1, side, side, dtype=dtype)
         optimizer.zero_grad()
         loss = loss_of(model(x), x.cumsum(-1) / side)

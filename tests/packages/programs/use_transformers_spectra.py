@@ -15,8 +15,10 @@ for _ in range(size(1, 100)):
 
 config = small_config("whisper", max_source_positions=features.shape[-1] // 2, begin_suppress_tokens=None)
 whisper = transformers.WhisperForConditionalGeneration(config)
-loss = whisper(features, labels=torch.randint(3, 99, (2, 5))).loss
-loss.backward()
+for _ in range(size(1, 30)):
+    whisper.zero_grad()
+    loss = whisper(features, labels=torch.randint(3, 99, (2, 5))).loss
+    loss.backward()
 results = {"features": features[..., :100], "whisper": loss, "whisper gradients": gradients(whisper)}
 
 for task, name in ("MaskedLM", "fnet"), ("CausalLM", "llama4_text"):
