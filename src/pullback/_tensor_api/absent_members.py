@@ -59,7 +59,7 @@ class _Absent:
 class _Unlisted(type):
     """Keeps a class's members out of `dir`, since programs call `getattr` with each name of `dir(Tensor)`."""
 
-    __dict__ = property(lambda cls: MappingProxyType({}))  # type: ignore[assignment]
+    __dict__ = property(lambda cls: MappingProxyType({}))  # type: ignore[misc]
 
 
 MEMBERS = {name: _Absent(name, advice) for advice, names in _ADVICE.items() for name in names.split()}
