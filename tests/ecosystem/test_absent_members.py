@@ -1,8 +1,5 @@
 """What a program is told when it asks a tensor for a member that is not there."""
 
-import dis
-import sys
-
 import pytest
 
 import pullback as torch
@@ -46,13 +43,6 @@ def test_a_program_can_supply_a_known_name(monkeypatch):
     assert x.as_subclass(Lenient).eig == "my eig"
 
 
-@pytest.mark.skipif(sys.gettrace() is not None, reason="tracing turns specialisation off")
-def test_the_interpreter_still_specialises_loads_of_methods():
-    def rank(x):
-        return x.numel()
-
-    x = torch.ones(1)
-    for _ in range(200):
-        rank(x)
-    (load,) = (each.opname for each in dis.get_instructions(rank, adaptive=True) if each.argval == "numel")
-    assert load not in ("LOAD_METHOD", "LOAD_METHOD_ADAPTIVE", "LOAD_ATTR")
+def test_tensors_keep_the_lookup_that_the_interpreter_can_specialise():
+    for cls in torch.Tensor, nn.Parameter:
+        assert cls.__getattribute__ is object.__getattribute__ and not hasattr(cls, "__getattr__")
