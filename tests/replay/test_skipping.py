@@ -1001,6 +1001,15 @@ def test_calls_that_take_turns():
     assert twins(run).skipped >= 25
 
 
+def test_shapes_that_last_a_few_calls_are_seldom_recorded():
+    compiled, recordings = torch.compile(lambda x: x.tanh().sum()), set()
+    with replay("on"):
+        for call in range(1000):
+            compiled(torch.ones(1 + call // 5))
+            recordings.update(compiled._calls)
+    assert 8 < len(recordings) < 25
+
+
 def test_bad_data_raises_and_leaves_what_eager_leaves():
     def run():
         total, table, results = torch.zeros(()), torch.rand(3), []

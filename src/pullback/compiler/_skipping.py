@@ -23,6 +23,7 @@ from pullback.compiler._tracing import Names, Tracer
 from pullback.compiler._walk import Walk
 
 MOST_RECORDED_CALLS = 8  # of one function, for its different shapes and modes
+SKIPS_TO_REPAY = 256  # a recording costs about what a hundred or two skipped calls save
 _busy = threading.Lock()  # while a call is traced. Compiled functions within it then simply run
 
 
@@ -112,9 +113,9 @@ class CompiledFunction:
     def _add(self, call: Any) -> None:
         """Recordings that are seldom used come ever more seldom."""
         skips, self._skips_before = native.count_skips() - self._skips_before, native.count_skips()
-        self._patience = (
-            2 * self._patience if self._calls and skips < 2 * self._patience else max(self._patience // 2, 1)
-        )
+        cost = SKIPS_TO_REPAY if len(self._calls) == MOST_RECORDED_CALLS else 0  # the first few come at once
+        is_wasted = self._calls and skips < cost + 2 * self._patience
+        self._patience = 2 * self._patience if is_wasted else max(self._patience // 2, 1)
         self._refusal, self._wait = None, self._patience - 1
         self._calls[:] = [call, *self._calls[: MOST_RECORDED_CALLS - 1]]
 
