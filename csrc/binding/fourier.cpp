@@ -81,7 +81,11 @@ class PairedPoints {
   public:
     using Complex = std::complex<T>;
 
-    static bool suits(Index n) { return n % 2 == 0 && largest_factor(n) > 100; }
+    // pocketfft reaches that bound only for a factor above the root of the length.
+    static bool suits(Index n) {
+        const Index factor = largest_factor(n);
+        return n % 2 == 0 && factor > 100 && factor > n / factor;
+    }
 
     explicit PairedPoints(Index n) : half(n / 2), turns(n / 4 + 1) {
         constexpr Index run = 64;
