@@ -51,3 +51,7 @@ def twins(run, mode="on"):
             report = torch.replay.report()
     assert outcomes[1] == outcomes[0]
     return report
+
+
+def causes(report):
+    return "\n".join(miss.cause for miss in report.misses)
