@@ -17,7 +17,7 @@ import weakref
 
 import numpy as np
 import pytest
-from replay_modes import fingerprint, graph_of, replay, twins
+from replay_modes import causes, fingerprint, graph_of, replay, twins
 
 import pullback as torch
 import pullback.nn.functional as F
@@ -375,10 +375,6 @@ def hooks_on_weights():
     model[0].weight.register_hook(lambda gradient: gradient.clamp(-0.1, 0.1))
     model[2].bias.register_post_accumulate_grad_hook(lambda weight: weight.grad.mul_(2) is None or None)
     return trainer(model, lambda: model(torch.randn(2, 3)).sum())
-
-
-def causes(report):
-    return "\n".join(miss.cause for miss in report.misses)
 
 
 @pytest.mark.parametrize(("build", "followed", "skipped"), LOOPS)
