@@ -53,12 +53,16 @@ class Pattern:
     @cached_property
     def axes(self) -> tuple[Tensor, ...]:
         indices, array = self.indices, self.indices._array
+        if len(self.sizes) == 2:  # a matrix is often made for one product, so spare it the loop
+            return indices._over(array[0], ()), indices._over(array[1], ())
         return tuple([indices._over(array[axis], ()) for axis in range(len(self.sizes))])
 
     @cached_property
     def merged(self) -> Merged:
-        indices, numbers, firsts = map(wrap, sparse_kernels.merged(self.indices._array, self.sizes))
-        return Merged(Pattern(indices, self.sizes, True, index_dtype=self.index_dtype), numbers, firsts)
+        indices, numbers, firsts = sparse_kernels.merged(self.indices._array, self.sizes)
+        return Merged(
+            Pattern(wrap(indices), self.sizes, True, sparse_coo, self.index_dtype), wrap(numbers), wrap(firsts)
+        )
 
     @cached_property
     def offsets(self) -> Tensor:
@@ -74,6 +78,12 @@ class Pattern:
     @cached_property
     def keys(self) -> Tensor:
         return wrap(sparse_kernels.keys(self.indices._array, self.sizes))
+
+    @cached_property
+    def block_axes(self) -> tuple[Tensor, Tensor]:
+        """The rows and columns of a batch of matrices, as those of one matrix with a block for each."""
+        *batch, down, across = range(len(self.sizes))
+        return self.projected((*batch, down)).keys, self.projected((*batch, across)).keys
 
     def picked(self, axes: Sequence[int]) -> Tensor:
         """A copy of the indices along `axes`."""

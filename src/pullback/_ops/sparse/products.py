@@ -95,19 +95,17 @@ def _sparse_by_dense(sparse: Tensor, dense: Tensor, transposes: bool = False) ->
     rows, columns, height = pattern.axes[down], pattern.axes[across], pattern.sizes[down]
     if sparse.ndim == dense.ndim == 2:
         return sparse_product(values, dense, rows, columns, height)
-    batch, length = pattern.sizes[:-2], dense.shape[-1]
+    batch, shape = pattern.sizes[:-2], tuple(dense.shape)
     if not batch:  # the dense matrices, side by side
         wide = dense.movedim(-2, 0)
         result = sparse_product(values, wide.flatten(1), rows, columns, height)
         return result.view(height, *wide.shape[1:]).movedim(0, -2).contiguous()
-    if dense.ndim > 2 and tuple(dense.shape)[:-2] != batch:
-        raise NotImplementedError(not_offered(f"a product of the batches {list(batch)} and {list(dense.shape[:-2])}"))
-    depth = math.prod(tuple(dense.shape)[:-1])
-    leading, rank = tuple(range(len(batch))), len(pattern.sizes)
-    rows = pattern.projected((*leading, rank + down)).keys  # of one matrix, with a block for each sample
-    columns = columns if dense.ndim == 2 else pattern.projected((*leading, rank + across)).keys
-    result = sparse_product(values, reshaped(dense, (depth, length)), rows, columns, math.prod(batch) * height)
-    return reshaped(result, (*batch, height, length))
+    if len(shape) > 2:
+        if shape[:-2] != batch:
+            raise NotImplementedError(not_offered(f"a product of the batches {list(batch)} and {list(shape[:-2])}"))
+        dense, columns = reshaped(dense, (math.prod(shape[:-1]), shape[-1])), pattern.block_axes[across]
+    result = sparse_product(values, dense, pattern.block_axes[down], columns, math.prod(batch) * height)
+    return reshaped(result, (*batch, height, shape[-1]))
 
 
 @in_float32
@@ -124,9 +122,9 @@ def _sparse_by_sparse(first: Tensor, second: Tensor) -> Tensor:
 
 def _product(first: Tensor, second: Tensor) -> Tensor:
     _require_factors(first, second)
-    if not is_sparse(first):
+    if not isinstance(first, SparseTensor):
         return _sparse_by_dense(second, first.mT, True).mT.contiguous()
-    return _sparse_by_sparse(first, second) if is_sparse(second) else _sparse_by_dense(first, second)
+    return _sparse_by_sparse(first, second) if isinstance(second, SparseTensor) else _sparse_by_dense(first, second)
 
 
 @offer("linalg.matmul")
@@ -151,10 +149,15 @@ def _in_products(op: Primitive, args: tuple[Any, ...], in_place: bool) -> Any:
         return _product(first.mT if flips_first else first, second.mT if flips_second else second)
     if op is dense_products._matvec and args[0].ndim > 1 and not is_sparse(args[1]):
         return _product(args[0], args[1].unsqueeze(1)).squeeze(-1)
+    return NotImplemented
+
+
+def _composed(op: Primitive, args: tuple[Any, ...], in_place: bool) -> Any:
     return NotImplemented if in_place or op.composition is None else op.composition(*args)
 
 
-primitive_handlers.append(_in_products)
+primitive_handlers.insert(0, _in_products)
+primitive_handlers.append(_composed)
 
 
 def _plain_winners(
