@@ -25,12 +25,19 @@ INLINE void transpose(V (&rows)[lanes_of<V>]) {
     if constexpr (Distance > 1) transpose<V, Distance / 2>(rows);
 }
 
+// Its rows are too many for the processor to follow, so it asks for the square after next on both sides.
 template <class T>
 INLINE void transpose_square(T* target, Index pitch, const T* source, Index stride) {
     Vec<T> square[width<T>];
-    UNROLLED_FOR (int i = 0; i < width<T>; ++i, source += stride) square[i] = load(source);
+    UNROLLED_FOR (int i = 0; i < width<T>; ++i, source += stride) {
+        square[i] = load(source);
+        __builtin_prefetch(source + 2 * width<T>, 0, 2);
+    }
     transpose(square);
-    UNROLLED_FOR (int i = 0; i < width<T>; ++i, target += pitch) store(target, square[i]);
+    UNROLLED_FOR (int i = 0; i < width<T>; ++i, target += pitch) {
+        store(target, square[i]);
+        __builtin_prefetch(target + 2 * width<T>, 0, 2);
+    }
 }
 
 template <class T>
