@@ -9,7 +9,7 @@ from pullback import _kernels as kernels
 from pullback._core.define import PRIMITIVES
 from pullback._kernels import fourier
 from pullback._ops.complex import functions  # noqa: F401
-from pullback._ops.pointwise import elementary, trigonometry  # noqa: F401
+from pullback._ops.pointwise import activations, elementary, trigonometry  # noqa: F401
 
 from .checks import DeclinedError, configurations, native, normal, scattered
 
