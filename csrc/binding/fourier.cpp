@@ -69,6 +69,7 @@ Index largest_factor(Index n) {
 // line as for a complex one.
 bool prefers_sums(Index n, Index lines, bool is_real) {
     if (n < 3 || n > 560 || lines < std::max<Index>(32, n / 2) || n * lines < 2048) return false;
+    if ((n & (n - 1)) == 0) return false;  // butterflies leave exact zeros in the spectrum of a constant line
     const double factor = double(largest_factor(n)), bound = is_real && n % 2 ? 54 : 27;
     const double products_per_cycle = instruction_set == InstructionSet::baseline ? 3 : 13;
     return 3.5 + double(n) / products_per_cycle < std::min(7.5 + (factor > 5 ? factor / 4 : 0), bound);
