@@ -292,3 +292,24 @@ def test_an_lstm_cell():
     entry, _, candidate, output = (x @ cell.weight_ih.T).split(1, 1)
     assert torch.allclose(cell(x)[0], output.sigmoid() * (entry.sigmoid() * candidate.tanh()).tanh())
     assert gradcheck(cell, x)
+
+
+@pytest.mark.host
+def test_a_large_triangular_system_whose_rows_cannot_be_scaled():
+    A, B = torch.eye(17, dtype=torch.cfloat), torch.zeros(17, 1, dtype=torch.cfloat)
+    A[0, 0], A[0, 1], B[1] = 1e30, 1e-20, 1e30
+    assert torch.linalg.solve_triangular(A, B, upper=True)[0].item() == pytest.approx(-1e-20, rel=1e-5, abs=0)
+    found = torch.linalg.solve_triangular(torch.eye(17) * (2e38 + 2e38j), torch.full((17, 1), 1e38 + 0j), upper=True)
+    assert found[0].item() == pytest.approx(0.25 - 0.25j)
+
+
+@pytest.mark.host
+def test_a_spectrum_that_fails_names_a_public_function():
+    with pytest.raises(torch.linalg.LinAlgError, match=r"linalg\.eigh"):
+        torch.linalg.eigvalsh(torch.full((18, 18), math.nan + 0j, requires_grad=True))
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("length", [8, 16, 32])
+def test_many_constant_lines_have_exact_zeros_in_their_spectra(length):
+    assert not torch.fft.rfft(torch.ones(300, length))[:, 1:].any()

@@ -46,3 +46,15 @@ def test_a_program_can_supply_a_known_name(monkeypatch):
 def test_tensors_keep_the_lookup_that_the_interpreter_can_specialise():
     for cls in torch.Tensor, nn.Parameter:
         assert cls.__getattribute__ is object.__getattribute__ and not hasattr(cls, "__getattr__")
+
+
+def test_a_mixin_after_tensor_can_supply_a_known_name():
+    class Mixin:
+        def astype(self):
+            return self.ndim
+
+    class Mixed(torch.Tensor, Mixin):
+        pass
+
+    assert torch.ones(1).as_subclass(Mixed).astype() == 1
+    assert Mixed.astype is Mixin.astype and not hasattr(Mixed, "symeig")

@@ -186,3 +186,16 @@ def test_the_import_defers_most_ops_and_leaves_the_collector_as_it_was(before):
         "(x * pullback.ones(3, 2)).backward(pullback.ones(3, 2)); assert x.grad.tolist() == [3, 3]",
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_ops_that_were_first_used_while_sys_modules_was_patched_go_on_working():
+    done = python(
+        "-c",
+        "import sys; from unittest import mock; import pullback as torch\n"
+        "x = torch.ones(2, 2)\n"
+        "with mock.patch.dict(sys.modules): x.sum(); kind = torch.nn.Linear\n"
+        "assert x.cumsum(0).sum() == 6 and torch.linalg.norm(x) == 2\n"
+        "from pullback.nn.modules.linear import Linear\n"
+        "assert Linear is kind and sys.modules['pullback.nn'].__spec__.origin",
+    )
+    assert done.returncode == 0, done.stderr

@@ -7,8 +7,9 @@ reach for has a descriptor that raises with advice.
 
 from __future__ import annotations
 
+import contextlib
 from types import MappingProxyType
-from typing import NoReturn
+from typing import Any
 
 from pullback._core import Tensor
 from pullback._core.native import name_in_errors
@@ -49,7 +50,9 @@ class _Absent:
     def __init__(self, name: str, advice: str) -> None:
         self.name, self.advice = name, advice
 
-    def __get__(self, tensor: Tensor | None, owner: type = Tensor) -> NoReturn:
+    def __get__(self, tensor: Tensor | None, owner: type = Tensor) -> Any:
+        with contextlib.suppress(AttributeError):  # a mixin that is listed after Tensor may have it
+            return getattr(super(_AbsentMembers, owner if tensor is None else tensor), self.name)
         raise AttributeError(
             f"'{owner.__name__}' object has no attribute '{self.name}'. {self.advice}, as pullback does not provide "
             f"Tensor.{self.name}"
@@ -63,5 +66,6 @@ class _Unlisted(type):
 
 
 MEMBERS = {name: _Absent(name, advice) for advice, names in _ADVICE.items() for name in names.split()}
-publication.add_base(_Unlisted("AbsentMembers", (), {"__slots__": (), "__module__": __name__, **MEMBERS}), last=True)
+_AbsentMembers: Any = _Unlisted("AbsentMembers", (), {"__slots__": (), "__module__": __name__, **MEMBERS})
+publication.add_base(_AbsentMembers, last=True)
 name_in_errors(Tensor, "pullback.Tensor")

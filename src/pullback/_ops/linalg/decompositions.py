@@ -246,9 +246,9 @@ _svdvals = matrix_op("svdvals", "A", lambda xp, A: lapack_svd(xp, A, False), giv
 
 def _spectrum_kernel(xp: Any, A: Array, triangle: str | None) -> tuple[Array, Array, Array]:
     if triangle is None:
-        U, values, Vh = (by_loop("svd_s", A) if xp.isfinite(A).all() else None) or lapack_svd(xp, A)
+        U, values, Vh = (by_loop("svd_s", A) if xp.isfinite(A).all() else None) or _svd.kernel(A)
         return values, U, Vh
-    values, vectors = by_loop("eigh_lo" if triangle == "L" else "eigh_up", A) or lapack(xp, "eigh", A, triangle)
+    values, vectors = by_loop("eigh_lo" if triangle == "L" else "eigh_up", A) or _eigh.kernel(A, triangle)
     return values, vectors, vectors.mT.conj()
 
 

@@ -95,10 +95,15 @@ def _by_parts(solver: Callable[[Array, Array], Array], A: Array, B: Array) -> Ar
 
 def _substitute_by_parts(A: Array, B: Array, upper: bool, unit: bool) -> Array | None:
     """The real matrix is a triangle only if the complex diagonal is real, so each row is divided by that first."""
-    factors = np.complex64(1) if unit else 1 / np.diagonal(A, 0, -2, -1)[..., None]
-    scaled, places = A * factors, np.arange(A.shape[-1])
+    try:
+        with np.errstate(all="raise"):
+            factors = np.complex64(1) if unit else 1 / np.diagonal(A, 0, -2, -1)[..., None]
+            scaled, sides = A * factors, B * factors
+    except FloatingPointError:  # a quotient has left the range, although the solution may not
+        return None
+    places = np.arange(A.shape[-1])
     scaled[..., places, places] = 1
-    return _by_parts(lambda *system: _real_substitution(*system, upper, True), scaled, B * factors)
+    return _by_parts(lambda *system: _real_substitution(*system, upper, True), scaled, sides)
 
 
 def _substitute_kernel(xp: Any, A: Array, B: Array, upper: bool, unit: bool) -> Array:
