@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import pullback as torch
 from pullback import _kernels as kernels
 from pullback._kernels import categories, indexing
 
@@ -174,3 +175,12 @@ def test_run_lengths(spread, rng):
     for kernel in native(indexing.run_lengths), indexing.run_lengths:
         assert list(zip(*kernel(x, len(runs)))) == runs
     assert list(zip(*indexing.run_lengths(x.astype(np.int16), len(runs)))) == runs
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64])
+@pytest.mark.parametrize("spread", [3, 255, None])
+def test_unique_integers_by_counting_and_by_sorting(dtype, spread, rng):
+    ends = np.iinfo(dtype)
+    x = rng.integers(ends.min if spread is None else ends.max - spread, ends.max, (40, 50), dtype, endpoint=True)
+    for found, expected in zip(torch.tensor(x).unique(return_counts=True), np.unique(x, return_counts=True)):
+        np.testing.assert_array_equal(found.numpy(), expected, strict=True)

@@ -161,7 +161,13 @@ _find_runs = Kernel("runs", _runs, widen=True, spec=specs.SHAPED_BY_VALUES)
 
 
 def _integer_runs(xp: Any, x: Array, sorts: bool) -> tuple[Array, Array]:
-    ranked = np.sort(x, None) if sorts else x.reshape(-1)
+    ranked = x.reshape(-1)
+    if sorts and x.size > 1000 and int(x.max()) - int(least := x.min()) < x.size:  # as for labels: count, don't sort
+        counts = np.bincount(np.subtract(ranked, least, dtype=np.int64, casting="unsafe"))
+        (offsets,) = counts.nonzero()
+        return np.add(offsets, least, dtype=x.dtype, casting="unsafe"), counts[offsets]
+    if sorts:
+        ranked = sort_lines.kernel(ranked, 0, False)[0]
     return indexing.run_lengths(ranked, 1 + int(np.count_nonzero(ranked[1:] != ranked[:-1])))
 
 
