@@ -111,6 +111,7 @@ def objects():
         dist.send_object_list([mine, None], LAST)
     if RANK == LAST != 0:
         assert dist.recv_object_list(found := [1, 2]) == 0 and found == [everyones[0], None]
+    dist.barrier()  # or that receive from any rank could take what a quicker rank sends in the next check
 
 
 @check
