@@ -28,6 +28,7 @@ TRUSTED_NAMES = {"id", "isinstance", "len", "type", "_over", "over", "laid_out",
 EXCUSED = {
     "explain/": "it measures arrays by itself, so that the program that it watches launches and reads nothing more",
     "serialization/tensors.py array": "loading fills new memory from a file",
+    "_ops/shells.py shell_of": "a shell stands where the array would, and has no values to read",
     "_ops/autocast.py _cast_weight": "the cache keeps the array only to compare its identity",
     "_ops/random/draws.py variates": "the kernel is a parameter, which the check cannot look up",
 }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -46,7 +45,8 @@ class NoArray(Shell):
         self.refuse()
 
 
-shell_of: Callable[[Tensor], Any] = operator.attrgetter("_physical")
+def shell_of(tensor: Tensor) -> Any:
+    return tensor._physical
 
 
 def public_name(op: Op) -> str:

@@ -15,7 +15,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
@@ -233,7 +232,8 @@ def is_sparse(value: object) -> bool:
     return isinstance(value, SparseTensor)
 
 
-pattern_of: Callable[[Tensor], Pattern] = operator.attrgetter("_physical.pattern")
+def pattern_of(tensor: Tensor) -> Pattern:
+    return shell_of(tensor).pattern
 
 
 # ---- The two nodes ----
