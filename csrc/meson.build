@@ -41,8 +41,10 @@ kernel_sources = files(
   'kernels/resampling.cpp',
   'kernels/group_norm.cpp',
   'kernels/mean_losses.cpp',
-  'kernels/fourier_sums.cpp',
 )
+
+ducc = subproject('ducc', required: get_option('ducc'))
+fourier_binding = ducc.found() ? ['binding/fourier.cpp'] : []
 
 # Oldest first: of an inline function that several builds share, the linker keeps the first copy, which all can run.
 instruction_sets = [['baseline', []]]
@@ -72,6 +74,18 @@ foreach instruction_set : instruction_sets
     gnu_symbol_visibility: 'inlineshidden',
     pic: true,
   )
+  if ducc.found()
+    # -O3 doubles the speed of a single line, for which ducc has scalar loops.
+    kernel_builds += static_library(
+      'fourier_' + instruction_set[0],
+      'kernels/fft_plan.cpp',
+      'kernels/fourier.cpp',
+      cpp_args: kernel_args + ['-O3'] + instruction_set[1] + ['-DISA=' + instruction_set[0]],
+      dependencies: ducc.get_variable('headers'),
+      gnu_symbol_visibility: 'inlineshidden',
+      pic: true,
+    )
+  endif
 endforeach
 
 # The bindings share the table of NumPy's functions that dispatch.pyx imports.
@@ -114,7 +128,7 @@ bindings = static_library(
   'runtime/instruction_sets.cpp',
   'runtime/pool.cpp',
   'binding/complex.cpp',
-  'binding/fourier.cpp',
+  fourier_binding,
   'binding/integer_reductions.cpp',
   'binding/sparse_patterns.cpp',
   cpp_args: binding_args + short_loops + ['-DNO_IMPORT_ARRAY'],
