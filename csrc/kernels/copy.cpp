@@ -6,25 +6,6 @@
 namespace pullback::ISA {
 namespace {
 
-// Of two rows `Distance` apart, what the upper (0) or lower (1) holds once their off-diagonal blocks are swapped.
-template <int Distance, int Lower>
-struct SwapBlocks {
-    static constexpr int source(int lane, int lanes) {
-        return (lane & Distance ? lanes + lane - Distance : lane) + Lower * Distance;
-    }
-};
-
-template <class V, int Distance = lanes_of<V> / 2>
-INLINE void transpose(V (&rows)[lanes_of<V>]) {
-    UNROLLED_FOR (int row = 0; row < lanes_of<V>; ++row) {
-        if (row & Distance) continue;
-        const V upper = rows[row], lower = rows[row + Distance];
-        rows[row] = shuffle<SwapBlocks<Distance, 0>>(upper, lower);
-        rows[row + Distance] = shuffle<SwapBlocks<Distance, 1>>(upper, lower);
-    }
-    if constexpr (Distance > 1) transpose<V, Distance / 2>(rows);
-}
-
 // Its rows are too many for the processor to follow, so it asks for the square after next on both sides.
 template <class T>
 INLINE void transpose_square(T* target, Index pitch, const T* source, Index stride) {

@@ -6,6 +6,25 @@
 
 namespace pullback::ISA {
 
+// Of two rows `Distance` apart, what the upper (0) or lower (1) holds once their off-diagonal blocks are swapped.
+template <int Distance, int Lower>
+struct SwapBlocks {
+    static constexpr int source(int lane, int lanes) {
+        return (lane & Distance ? lanes + lane - Distance : lane) + Lower * Distance;
+    }
+};
+
+template <class V, int Distance = lanes_of<V> / 2>
+INLINE void transpose(V (&rows)[lanes_of<V>]) {
+    UNROLLED_FOR (int row = 0; row < lanes_of<V>; ++row) {
+        if (row & Distance) continue;
+        const V upper = rows[row], lower = rows[row + Distance];
+        rows[row] = shuffle<SwapBlocks<Distance, 0>>(upper, lower);
+        rows[row + Distance] = shuffle<SwapBlocks<Distance, 1>>(upper, lower);
+    }
+    if constexpr (Distance > 1) transpose<V, Distance / 2>(rows);
+}
+
 template <class T>
 void copy_matrix(T* target, Index pitch, Matrix<const T> source, Index rows, Index columns);
 

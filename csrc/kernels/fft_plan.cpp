@@ -1,3 +1,6 @@
+// ducc compares the names of types at every step. All are this file's, so their addresses tell them apart.
+#define __GXX_MERGED_TYPEINFO_NAMES 1
+
 #include "kernels/fft_plan.h"
 
 #include <atomic>

@@ -22,6 +22,43 @@ Index lanes_for(const FourierPass& pass, int threads) {
     return lanes;
 }
 
+// Unrolled loops over rows would otherwise keep the address of each on the stack.
+template <class T>
+INLINE void advance(T*& row, Index step) {
+    row += step;
+    asm("" : "+r"(row));
+}
+
+// Transposes as many lines as a vector has lanes. It writes whole squares, and so some rows of zeros after the last.
+template <class T>
+void lines_to_lanes(T* rows, const T* lines, Index step, Index length) {
+    for_each_vector<T>(0, length, [&](Index at, auto count) INLINE_LAMBDA {
+        Vec<T> square[width<T>];
+        const T* line = lines + at;
+        UNROLLED_FOR (int i = 0; i < width<T>; ++i, advance(line, step)) {
+            square[i] = load(line, count);
+            __builtin_prefetch(line + width<T> * step, 0, 2);
+        }
+        transpose(square);
+        UNROLLED_FOR (int i = 0; i < width<T>; ++i) store(rows + (at + i) * width<T>, square[i]);
+    });
+}
+
+// The opposite, which likewise reads whole squares.
+template <class T>
+void lanes_to_lines(T* lines, Index step, const T* rows, Index length) {
+    for_each_vector<T>(0, length, [&](Index at, auto count) INLINE_LAMBDA {
+        Vec<T> square[width<T>];
+        UNROLLED_FOR (int i = 0; i < width<T>; ++i) square[i] = load(rows + (at + i) * width<T>);
+        transpose(square);
+        T* line = lines + at;
+        UNROLLED_FOR (int i = 0; i < width<T>; ++i, advance(line, step)) {
+            store(line, square[i], count);
+            __builtin_prefetch(line + width<T> * step, 0, 2);
+        }
+    });
+}
+
 // Runs a pass on one block of lines at a time.
 template <class T>
 class Pass {
@@ -38,7 +75,7 @@ class Pass {
           in(in),
           out(out) {}
 
-    Index buffer_size() const { return (margin + rows + std::max(rows, plan->scratch_rows())) * lanes; }
+    Index buffer_size() const { return (margin + rows + std::max(rows, plan->scratch_rows() + margin)) * lanes; }
 
     // False if memory ran out.
     bool transform(Index first_line, Index end_line, T* buffer) const {
@@ -80,16 +117,20 @@ class Pass {
     void for_each_run(Index first_line, Index lines, const Body& body) const {
         for (Index lane = 0, count; lane < lines; lane += count) {
             Index rest = first_line + lane, from = 0, to = 0;
-            count = std::min(lines - lane, across().size - rest % across().size);
-            for (auto axis = p.others.rbegin(); axis != p.others.rend(); rest /= axis++->size)
-                from += rest % axis->size * axis->in, to += rest % axis->size * axis->out;
-            body(lane, count, from, to);
+            count = lines - lane;
+            for (const FourierAxis* axis = &across(); axis != p.others.data(); rest /= axis--->size) {
+                const Index position = rest % axis->size;
+                from += position * axis->in, to += position * axis->out;
+                if (axis == &across()) count = std::min(count, axis->size - position);
+            }
+            body(lane, count, from + rest * p.others[0].in, to + rest * p.others[0].out);
         }
     }
 
     void gather(T* x, const T* from, Index count) const {
         const Index length = p.line.size, along = p.line.in, step = across().in, parts = 1 + p.reads_complex;
         if (lanes == 1) return copy_line(x, parts, from, along, length, parts);
+        if (along == parts && count == width<T>) return lines_to_lanes(x, from, step, parts * length);
         if (along == parts) return copy_matrix<T>(x, lanes, {from, 1, step}, parts * length, count);
         if (!p.reads_complex || step != 2) {
             for (Index part = 0; part < parts; ++part)
@@ -99,7 +140,7 @@ class Pass {
         const Index lanes = this->lanes;
         for_two_vectors(count, [&](auto count, auto low_count, auto high_count) {
             for (Index j = 0; j < length; ++j, from += along, x += 2 * lanes) {
-                prefetch_next_block(from);
+                if (along * sizeof(T) >= 1024) prefetch_next_block(from);
                 const V low = load(from, low_count), high = load(from + width<T>, high_count);
                 store(x, shuffle<Alternate<0>>(low, high), count);
                 store(x + lanes, shuffle<Alternate<1>>(low, high), count);
@@ -110,12 +151,13 @@ class Pass {
     void scatter(T* to, const T* y, Index count) const {
         const Index length = p.out_length, along = p.line.out, parts = 1 + p.writes_complex;
         if (lanes == 1) return copy_line(to, along, y, parts, length, parts);
+        if (along == parts && count == width<T>) return lanes_to_lines(to, across().out, y, parts * length);
         if (along == parts) return copy_matrix<T>(to, across().out, {y, 1, lanes}, count, parts * length);
         if (!p.writes_complex) return copy_matrix<T>(to, along, {y, lanes, 1}, length, count);
         const Index lanes = this->lanes;
         for_two_vectors(count, [&](auto count, auto low_count, auto high_count) {
             for (Index k = 0; k < length; ++k, to += along, y += 2 * lanes) {
-                prefetch_next_block(to);
+                if (along * sizeof(T) >= 1024) prefetch_next_block(to);
                 const V re = load(y, count), im = load(y + lanes, count);
                 store(to, shuffle<Interleave<0>>(re, im), low_count);
                 store(to + width<T>, shuffle<Interleave<1>>(re, im), high_count);
