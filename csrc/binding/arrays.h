@@ -62,6 +62,9 @@ constexpr int type_of = std::is_same_v<T, float>    ? NPY_FLOAT32
                         : std::is_same_v<T, double> ? NPY_FLOAT64
                                                     : NPY_INT64;
 
+template <class T>
+constexpr int complex_type_of = std::is_same_v<T, float> ? NPY_COMPLEX64 : NPY_COMPLEX128;
+
 // bfloat16 comes from ml_dtypes, and NumPy numbers it as it loads. Here it takes a number that no array has.
 constexpr int bfloat16_type = NPY_HALF + 1;
 
@@ -84,11 +87,15 @@ inline bool is_plain_array(PyObject* object) {
     return PyArray_Check(object) && is_plain(PyArray_DESCR(array)) && PyArray_ISALIGNED(array);
 }
 
-// Only a binding that asks for them sees complex arrays.
+// Only a binding that asks for them sees complex arrays. NumPy calls one aligned if its parts are, so a field of a
+// record may have strides that are no whole number of items.
 inline bool is_complex_array(PyObject* object) {
     auto* array = reinterpret_cast<PyArrayObject*>(object);
-    return PyArray_Check(object) && (PyArray_TYPE(array) == NPY_COMPLEX64 || PyArray_TYPE(array) == NPY_COMPLEX128) &&
-           PyArray_ISBEHAVED_RO(array);
+    if (!PyArray_Check(object) || (PyArray_TYPE(array) != NPY_COMPLEX64 && PyArray_TYPE(array) != NPY_COMPLEX128))
+        return false;
+    npy_intp stride_bits = 0;
+    for (int axis = 0; axis < PyArray_NDIM(array); ++axis) stride_bits |= PyArray_STRIDE(array, axis);
+    return PyArray_ISBEHAVED_RO(array) && (stride_bits & (PyArray_ITEMSIZE(array) - 1)) == 0;
 }
 
 inline int plain_type_of(PyObject* object) {

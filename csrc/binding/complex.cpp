@@ -1,4 +1,4 @@
-// The kernels on complex64. complex128 is left to NumPy.
+// The kernels on complex numbers. Of complex128 they take sums of two, products and copies, and NumPy has the rest.
 #include "kernels/complex.h"
 
 #include <array>
@@ -7,14 +7,16 @@
 #include "binding/planner.h"
 
 namespace pullback {
-namespace complex64 {
+namespace complex {
 namespace {
 
-using Pair = std::array<float, 2>;
+template <class T>
+using Pair = std::array<T, 2>;
 
-bool read_number(PyObject* object, Pair& value) {
-    if (!PyComplex_CheckExact(object)) return value[1] = 0, read_scalar(object, Number::float32, &value[0]);
-    value = {float(PyComplex_RealAsDouble(object)), float(PyComplex_ImagAsDouble(object))};
+template <class T>
+bool read_number(PyObject* object, Pair<T>& value) {
+    if (!PyComplex_CheckExact(object)) return value[1] = 0, read_scalar(object, number_of_type(type_of<T>), &value[0]);
+    value = {T(PyComplex_RealAsDouble(object)), T(PyComplex_ImagAsDouble(object))};
     return true;
 }
 
@@ -39,9 +41,9 @@ Operand pointwise_output(Planner& planner, int type, const Layout* begin, const 
 }
 
 // The operands of a pointwise op, of which some may be Python numbers.
-template <int arity>
+template <class T, int arity>
 struct Inputs {
-    Pair numbers[arity];
+    Pair<T> numbers[arity];
     bool is_number[arity];
 
     bool read(Planner& planner, int position, int type, Layout& layout) {
@@ -54,7 +56,7 @@ struct Inputs {
     std::array<char*, 1 + arity> addresses(char* out, char* const* arguments) const {
         std::array<char*, 1 + arity> data{out};
         for (int i = 0; i < arity; ++i) {
-            data[1 + i] = is_number[i] ? reinterpret_cast<char*>(const_cast<float*>(numbers[i].data())) : arguments[i];
+            data[1 + i] = is_number[i] ? reinterpret_cast<char*>(const_cast<T*>(numbers[i].data())) : arguments[i];
         }
         return data;
     }
@@ -66,43 +68,45 @@ constexpr double cycles_of(ComplexOp op) {
     return op == ComplexOp::div || op == ComplexOp::sqrt ? 2 : 0.7;
 }
 
-template <int arity>
+template <class T, int arity>
 PyObject* plan_pointwise(Planner& planner, ComplexOp op) {
     const bool gives_real = op == ComplexOp::modulus || op == ComplexOp::argument;
     Layout layouts[1 + arity];
-    Inputs<arity> inputs;
+    Inputs<T, arity> inputs;
     for (int i = 0; i < arity; ++i) {
-        if (!inputs.read(planner, i, op == ComplexOp::join ? NPY_FLOAT32 : NPY_COMPLEX64, layouts[1 + i]))
+        if (!inputs.read(planner, i, op == ComplexOp::join ? type_of<T> : complex_type_of<T>, layouts[1 + i]))
             return decline();
     }
     const Operand out =
-        pointwise_output(planner, gives_real ? NPY_FLOAT32 : NPY_COMPLEX64, layouts + 1, std::end(layouts));
+        pointwise_output(planner, gives_real ? type_of<T> : complex_type_of<T>, layouts + 1, std::end(layouts));
     layouts[0] = out;
-    const auto run = [](ComplexOp op, const Iteration& iteration, const Inputs<arity>& inputs, char* out,
+    const auto run = [](ComplexOp op, const Iteration& iteration, const Inputs<T, arity>& inputs, char* out,
                         char* const* arguments) {
-        const int threads = threads_for(cycles_of(op) * double(iteration.elements()));
+        const int threads = threads_for(cycles_of(op) * (sizeof(T) / 4) * double(iteration.elements()));
         iteration.for_each_block(inputs.addresses(out, arguments).data(), threads,
-                                 [op](const Block& block, int) { compute(ComplexBlock{op, block}); });
+                                 [op](const Block& block, int) { compute(ComplexBlock<T>{op, block}); });
     };
     return planner.run(out.elements(), run, op, Iteration(layouts, 1 + arity), inputs, out, ArgumentsFrom{0});
 }
 
-template <ComplexOp op, int arity>
+template <ComplexOp op, int arity, class T = float>
 PyObject* pointwise(Planner& planner) {
     planner.expect(arity);
-    return plan_pointwise<arity>(planner, op);
+    return plan_pointwise<T, arity>(planner, op);
 }
 
+template <class T>
 PyObject* join(Planner& planner) {
     planner.takes_complex = true;
-    return planner.array(0) ? pointwise<ComplexOp::join, 2>(planner) : decline();
+    return pointwise<ComplexOp::join, 2, T>(planner);
 }
 
+template <class T>
 PyObject* power(Planner& planner) {
     double exponent;
     if (planner.count() != 2 || !read_scalar(planner[1], Number::float64, &exponent)) return decline();
-    if (exponent != 2 && exponent != 0.5) return decline();
-    return plan_pointwise<1>(planner, exponent == 2 ? ComplexOp::square : ComplexOp::sqrt);
+    if (exponent != 2 && (exponent != 0.5 || sizeof(T) > 4)) return decline();
+    return plan_pointwise<T, 1>(planner, exponent == 2 ? ComplexOp::square : ComplexOp::sqrt);
 }
 
 void choose(const Block& block) {
@@ -122,14 +126,14 @@ void choose(const Block& block) {
 PyObject* where(Planner& planner) {
     planner.expect(3);
     Layout layouts[4];
-    Inputs<3> inputs;
+    Inputs<float, 3> inputs;
     for (int i = 0; i < 3; ++i) {
         if (!inputs.read(planner, i, i ? NPY_COMPLEX64 : NPY_BOOL, layouts[1 + i]) || inputs.is_number[0])
             return decline();
     }
     const Operand out = pointwise_output(planner, NPY_COMPLEX64, layouts + 1, layouts + 4);
     layouts[0] = out;
-    const auto run = [](const Iteration& iteration, const Inputs<3>& inputs, char* out, char* const* arguments) {
+    const auto run = [](const Iteration& iteration, const Inputs<float, 3>& inputs, char* out, char* const* arguments) {
         iteration.for_each_block(inputs.addresses(out, arguments).data(), threads_for(2 * double(iteration.elements())),
                                  [](const Block& block, int) { choose(block); });
     };
@@ -143,7 +147,7 @@ bool is_complex64(PyObject* dtype) {
 
 PyObject* full(Planner& planner) {
     planner.expect(3);
-    Pair value;
+    Pair<float> value;
     if (!is_complex64(planner[2]) || !read_number(planner[1], value)) return decline();
     const Operand out = planner.output(NPY_COMPLEX64, planner.shape(0));
     uint64_t word;
@@ -165,7 +169,7 @@ PyObject* cast(Planner& planner) {
         float zero = 0;
         char* const data[] = {out, x, reinterpret_cast<char*>(&zero)};
         iteration.for_each_block(data, threads_for(0.7 * double(iteration.elements())),
-                                 [](const Block& block, int) { compute(ComplexBlock{ComplexOp::join, block}); });
+                                 [](const Block& block, int) { compute(ComplexBlock<float>{ComplexOp::join, block}); });
     };
     return planner.run(x.elements(), run, Iteration{out, x, Layout::scalar(NPY_FLOAT32)}, out, x);
 }
@@ -231,26 +235,27 @@ PyObject* sum(Planner& planner) {
     return planner.run(x.elements(), sum_lines, split, planner.contiguous(x), planner.output(x.type, shape));
 }
 
-// A complex product is a real one. Each row of a is read as 2k floats, and each row of b is followed by i times itself:
+// A complex product is a real one. Each row of a is read as 2k real numbers, and each row of b is followed by i times
+// itself:
 //     (x + iy) b = x b + y (i b)
+template <class T>
 struct ComplexProduct {
     Index m, n, k, b_rows;  // `b_rows` counts those of all its matrices
     bool accumulate;
     int batch_dims;
     BatchAxis batch[max_dims];
 
-    void run(const float* a, const float* b, float* doubled, float* c) const {
+    void run(const T* a, const T* b, T* doubled, T* c) const {
         parallel_ranges(b_rows, threads_for(2 * double(b_rows * n)), 1, [&](Index begin, Index end, int) {
             for (Index row = begin; row < end; ++row) {
-                const float* source = b + 2 * n * row;
-                float *plain = doubled + 4 * n * row, *turned = plain + 2 * n;
-                std::memcpy(plain, source, 8 * n);
+                const T* source = b + 2 * n * row;
+                T *plain = doubled + 4 * n * row, *turned = plain + 2 * n;
+                std::memcpy(plain, source, 2 * n * sizeof(T));
                 for (Index i = 0; i < 2 * n; i += 2) turned[i] = -source[i + 1], turned[i + 1] = source[i];
             }
         });
-        const Product<float> first{m,     2 * n,     2 * k, {a, 2 * k, 1}, {doubled, 2 * n, 1}, {c, 2 * n, 1},
-                                   false, accumulate};
-        compute(Matmul<float>{first, batch_dims, batch});
+        const Product<T> first{m, 2 * n, 2 * k, {a, 2 * k, 1}, {doubled, 2 * n, 1}, {c, 2 * n, 1}, false, accumulate};
+        compute(Matmul<T>{first, batch_dims, batch});
     }
 };
 
@@ -263,14 +268,14 @@ Operand by_rows(Planner& planner, const Operand& x, bool is_transposed) {
 }
 
 // With `accumulate`, the first argument is what the product is added to.
-template <bool accumulate>
+template <class T, bool accumulate>
 PyObject* matmul(Planner& planner) {
     planner.expect(accumulate + 4);
     const Operand a = planner.array(accumulate), b = planner.array(accumulate + 1);
-    if (a.type != NPY_COMPLEX64 || b.type != a.type || a.ndim < 2 || b.ndim < 2 || !a.elements() || !b.elements())
+    if (a.type != complex_type_of<T> || b.type != a.type || a.ndim < 2 || b.ndim < 2 || !a.elements() || !b.elements())
         return decline();
     const bool flip_a = planner.flag(accumulate + 2), flip_b = planner.flag(accumulate + 3);
-    ComplexProduct p{a.size(flip_a - 2), b.size(-1 - flip_b), a.size(-1 - flip_a), 0, accumulate, 0, {}};
+    ComplexProduct<T> p{a.size(flip_a - 2), b.size(-1 - flip_b), a.size(-1 - flip_a), 0, accumulate, 0, {}};
     require(b.size(flip_b - 2) == p.k);
     p.b_rows = b.elements() / p.n;
     Sizes shape;
@@ -290,20 +295,19 @@ PyObject* matmul(Planner& planner) {
         if (c.type != a.type || !(c.shape() == shape) || !c.is_contiguous() || !c.is_writable()) return decline();
         if (planner.may_overlap(c, a)) return decline();
     }
-    return planner.run(double(stride) * double(p.k), &ComplexProduct::run, p, by_rows(planner, a, flip_a),
-                       by_rows(planner, b, flip_b), planner.scratch(NPY_FLOAT32, {p.b_rows, 4 * p.n}), c);
+    return planner.run(double(stride) * double(p.k), &ComplexProduct<T>::run, p, by_rows(planner, a, flip_a),
+                       by_rows(planner, b, flip_b), planner.scratch(type_of<T>, {p.b_rows, 4 * p.n}), c);
 }
 
-const Registration join_registration("complex", join);
+const Registration join_registration("complex", by_dtype<join<float>, join<double>>);
 
-// Without a binding, the real one serves, since it only moves words.
 const ComplexRegistration registrations[] = {
-    {"add", pointwise<ComplexOp::add, 2>},
-    {"sub", pointwise<ComplexOp::sub, 2>},
-    {"mul", pointwise<ComplexOp::mul, 2>},
+    {"add", pointwise<ComplexOp::add, 2>, pointwise<ComplexOp::add, 2, double>},
+    {"sub", pointwise<ComplexOp::sub, 2>, pointwise<ComplexOp::sub, 2, double>},
+    {"mul", pointwise<ComplexOp::mul, 2>, pointwise<ComplexOp::mul, 2, double>},
     {"div", pointwise<ComplexOp::div, 2>},
-    {"neg", pointwise<ComplexOp::neg, 1>},
-    {"conj", pointwise<ComplexOp::conj, 1>},
+    {"neg", pointwise<ComplexOp::neg, 1>, pointwise<ComplexOp::neg, 1, double>},
+    {"conj", pointwise<ComplexOp::conj, 1>, pointwise<ComplexOp::conj, 1, double>},
     {"exp", pointwise<ComplexOp::exp, 1>},
     {"log", pointwise<ComplexOp::log, 1>},
     {"sqrt", pointwise<ComplexOp::sqrt, 1>},
@@ -315,21 +319,21 @@ const ComplexRegistration registrations[] = {
     {"phase_factor", pointwise<ComplexOp::phase_factor, 1>},
     {"modulus", pointwise<ComplexOp::modulus, 1>},
     {"argument", pointwise<ComplexOp::argument, 1>},
-    {"pow", power},
+    {"pow", power<float>, power<double>},
     {"where", where},
     {"full", full},
     {"cast", cast},
     {"sum", sum},
     {"complex_dot", dot},
-    {"matmul", matmul<false>},
-    {"matmul_add", matmul<true>},
-    {"copy", nullptr},
-    {"assign", nullptr},
-    {"concatenate", nullptr},
-    {"take_rows", nullptr},
-    {"put_rows", nullptr},
+    {"matmul", matmul<float, false>, matmul<double, false>},
+    {"matmul_add", matmul<float, true>, matmul<double, true>},
+    {"copy", real_binding, real_binding},
+    {"assign", real_binding},
+    {"concatenate", real_binding, real_binding},
+    {"take_rows", real_binding},
+    {"put_rows", real_binding},
 };
 
 }  // namespace
-}  // namespace complex64
+}  // namespace complex
 }  // namespace pullback

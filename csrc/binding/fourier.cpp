@@ -8,9 +8,6 @@ namespace fourier {
 namespace {
 
 template <class T>
-constexpr int complex_type = sizeof(T) == 4 ? NPY_COMPLEX64 : NPY_COMPLEX128;
-
-template <class T>
 FourierPass pass_along(Index axis, const Layout& in, const Layout& out, bool is_inverse, double scale = 1,
                        double outer_scale = 1) {
     const auto axis_at = [&](Index dim) {
@@ -29,8 +26,16 @@ FourierPass pass_along(Index axis, const Layout& in, const Layout& out, bool is_
     }
     if (others.empty()) others.push_back({1, 0, 0});
     const Index length = in.dims[axis], out_length = out.dims[axis];
-    return {std::max(length, out_length), out_length, in.type == complex_type<T>, out.type == complex_type<T>,
-            is_inverse, scale, outer_scale, axis_at(axis), std::move(others), in.elements() / length};
+    return {std::max(length, out_length),
+            out_length,
+            in.type == complex_type_of<T>,
+            out.type == complex_type_of<T>,
+            is_inverse,
+            scale,
+            outer_scale,
+            axis_at(axis),
+            std::move(others),
+            in.elements() / length};
 }
 
 Sizes read_axes(Planner& planner, const Operand& x) {
@@ -54,7 +59,7 @@ PyObject* solve(Planner& planner, const std::vector<FourierPass>& passes, const 
 template <class T>
 PyObject* to_complex(Planner& planner, const Sizes& axes, const Operand& x, const Sizes& shape, bool is_inverse,
                      double scale, double outer_scale) {
-    const Operand out = planner.output(complex_type<T>, shape);
+    const Operand out = planner.output(complex_type_of<T>, shape);
     std::vector<FourierPass> passes;
     passes.push_back(pass_along<T>(axes[axes.size() - 1], x, out, is_inverse, scale, outer_scale));
     for (int i = axes.size() - 2; i >= 0; --i) passes.push_back(pass_along<T>(axes[i], out, out, is_inverse));
@@ -85,7 +90,7 @@ PyObject* spectrum_to_real(Planner& planner, const Operand& x) {
     const Sizes axes = read_axes(planner, x);
     const double inner_weight = planner.flag(4) ? 1 : 0.5;
     const Index last = axes[axes.size() - 1], n = planner.integer(2);
-    require(x.type == complex_type<T> && n > 0 && x.dims[last] == n / 2 + 1);
+    require(x.type == complex_type_of<T> && n > 0 && x.dims[last] == n / 2 + 1);
     Sizes shape = x.shape();
     shape[int(last)] = n;
     const Operand out = planner.output(type_of<T>, shape);

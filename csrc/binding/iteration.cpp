@@ -130,7 +130,8 @@ void Copy::run(char* target, const char* source) const {
     char* const data[] = {target, const_cast<char*>(source)};
     const double cycles = (from == to ? 0.06 * item_size : 0.25) * double(iteration.elements());
     iteration.for_each_block(data, threads_for(cycles), [&](const Block& block, int) {
-        if (from == to && item_size >= 4 && block.operands[0].step == item_size && block.operands[1].step == -item_size)
+        if (from == to && (item_size == 4 || item_size == 8) && block.operands[0].step == item_size &&
+            block.operands[1].step == -item_size)
             return item_size == 4 ? copy_reversed<uint32_t>(block) : copy_reversed<uint64_t>(block);
         if (from == to) return compute(CopyBlock{block, item_size});
         compute(ConvertBlock{block, to, from});

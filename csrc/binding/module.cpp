@@ -1,5 +1,6 @@
 #include "binding/module.h"
 
+#include <array>
 #include <cstdio>
 #include <cstring>
 #include <map>
@@ -31,28 +32,30 @@ PyDataMem_Handler handler = {
 
 PyObject* out_of_memory_error;
 
+using ComplexBindings = std::array<Binding, 2>;  // for complex64 and complex128
+
 struct Entry {
     Binding binding;
     PointwiseBinding pointwise;  // if there is no other binding
     int op;
-    Binding for_complex = nullptr;
+    ComplexBindings for_complex{};
 };
 
-std::map<std::string, Binding>& complex_registry() {
-    static auto& bindings = *new std::map<std::string, Binding>;
+std::map<std::string, ComplexBindings>& complex_registry() {
+    static auto& bindings = *new std::map<std::string, ComplexBindings>;
     return bindings;
 }
 
-const void* complex64_dtype;
+const void *complex64_dtype, *complex128_dtype;
 
 // Every kernel that has a complex binding takes such an array or dtype among its first three arguments.
-bool names_complex64(PyObject* const* args, int count) {
-    for (int i = 0; i < std::min(count, 3); ++i) {
+Binding complex_binding(const Entry& entry, PyObject* const* args, int count) {
+    for (int i = 0; entry.for_complex[0] && i < std::min(count, 3); ++i) {
         const void* dtype = PyArray_CheckExact(args[i]) ? PyArray_DESCR(reinterpret_cast<PyArrayObject*>(args[i]))
                                                         : static_cast<const void*>(args[i]);
-        if (dtype == complex64_dtype) return true;
+        if (dtype == complex64_dtype || dtype == complex128_dtype) return entry.for_complex[dtype == complex128_dtype];
     }
-    return false;
+    return nullptr;
 }
 
 std::map<std::string, Entry>& registry() {
@@ -105,10 +108,15 @@ PyObject* allocator_capsule;
 
 Registration::Registration(const char* name, Binding binding) { registry()[name] = {binding, nullptr, -1}; }
 
-ComplexRegistration::ComplexRegistration(const char* name, Binding binding) { complex_registry()[name] = binding; }
+ComplexRegistration::ComplexRegistration(const char* name, Binding for_single, Binding for_double) {
+    complex_registry()[name] = {for_single, for_double};
+}
+
+PyObject* real_binding(Planner&) { std::abort(); }
 
 int initialize(PyObject* error_type) {
     complex64_dtype = PyArray_DescrFromType(NPY_COMPLEX64);
+    complex128_dtype = PyArray_DescrFromType(NPY_COMPLEX128);
     out_of_memory_error = Py_NewRef(error_type);
     allocator_capsule = PyCapsule_New(&handler, "mem_handler", nullptr);
     return allocator_capsule ? 0 : -1;
@@ -124,7 +132,8 @@ const void* find_native(const char* name) {
     if (const int op = find_pointwise(name); op >= 0) registry()[name] = {nullptr, pointwise_binding(op), op};
     if (const auto found = complex_registry().find(name); found != complex_registry().end()) {
         Entry& entry = registry().try_emplace(name, Entry{[](Planner&) { return decline(); }}).first->second;
-        entry.for_complex = found->second ? found->second : entry.binding;
+        std::replace_copy(found->second.begin(), found->second.end(), entry.for_complex.begin(), &real_binding,
+                          entry.binding);
     }
     const auto entry = registry().find(name);
     return entry == registry().end() ? nullptr : &entry->second;
@@ -134,8 +143,10 @@ PyObject* call_native(const void* native, PyObject* const* args, int count, PyOb
     const Entry& entry = *static_cast<const Entry*>(native);
     try {
         Planner planner(args, count, out, kept);
-        planner.takes_complex = entry.for_complex && names_complex64(args, count);
-        if (planner.takes_complex) return entry.for_complex(planner);
+        if (const Binding binding = complex_binding(entry, args, count)) {
+            planner.takes_complex = true;
+            return binding(planner);
+        }
         return entry.binding ? entry.binding(planner) : entry.pointwise(planner, entry.op);
     } catch (const Declined&) {
         return decline();

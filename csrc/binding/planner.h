@@ -251,10 +251,13 @@ struct Registration {
     Registration(const char* name, Binding binding);
 };
 
-// Names what runs in its place when an argument is complex64. A null binding stands for the kernel's own.
+// Names what runs in its place when an argument is complex64, and optionally when one is complex128.
 struct ComplexRegistration {
-    ComplexRegistration(const char* name, Binding binding);
+    ComplexRegistration(const char* name, Binding for_single, Binding for_double = nullptr);
 };
+
+// There it stands for the kernel's own binding, if that only moves words. It is never called.
+PyObject* real_binding(Planner& planner);
 
 // Chooses by the dtype of the first argument.
 template <Binding Single, Binding Double>

@@ -1,4 +1,4 @@
-// Pointwise ops and sums of complex64. The formulas run on one vector of real parts and one of imaginary parts.
+// Pointwise ops and sums of complex numbers. The formulas run on one vector of real parts and one of imaginary parts.
 #include "kernels/complex.h"
 
 #include <complex>
@@ -6,50 +6,100 @@
 #include "simd/special.h"
 
 namespace pullback::ISA {
-namespace complex64 {
+namespace complex {
 namespace {
 
-using V = Vec<float>;
-using Scalar = std::complex<double>;
-constexpr Index lanes = width<float>;
-
-struct Z {
-    V re, im;
+template <class T>
+struct Parts {
+    Vec<T> re, im;
 };
 
 // Without `is_complex` the operand is real.
-template <bool is_complex>
-INLINE Z read(const char* data, Index step, Index count) {
-    const auto* first = reinterpret_cast<const float*>(data);
+template <class T, bool is_complex>
+INLINE Parts<T> read(const char* data, Index step, Index count) {
+    constexpr Index lanes = width<T>, item = sizeof(T);
+    using V = Vec<T>;
+    const auto* first = reinterpret_cast<const T*>(data);
     if (step == 0) return {splat<V>(first[0]), splat<V>(is_complex ? first[1] : 0)};
-    if (!is_complex && step == 4) return {load(first, count), V{}};
-    if (is_complex && step == 8) {
+    if (!is_complex && step == item) return {load(first, count), V{}};
+    if (is_complex && step == 2 * item) {
         const V low = load(first, std::min(lanes, 2 * count));
         const V high = 2 * count > lanes ? load(first + lanes, 2 * count - lanes) : V{};
         return {shuffle<Alternate<0>>(low, high), shuffle<Alternate<1>>(low, high)};
     }
-    Z z{};
-    for (Index lane = 0; lane < count; ++lane, first += step / 4) {
+    Parts<T> z{};
+    for (Index lane = 0; lane < count; ++lane, first += step / item) {
         z.re[lane] = first[0];
         if (is_complex) z.im[lane] = first[1];
     }
     return z;
 }
 
-template <bool is_complex>
-INLINE void write(char* data, Index step, Index count, Z z) {
-    auto* first = reinterpret_cast<float*>(data);
-    if (!is_complex && step == 4) return store(first, z.re, count);
-    if (is_complex && step == 8) {
+template <class T, bool is_complex>
+INLINE void write(char* data, Index step, Index count, Parts<T> z) {
+    constexpr Index lanes = width<T>, item = sizeof(T);
+    auto* first = reinterpret_cast<T*>(data);
+    if (!is_complex && step == item) return store(first, z.re, count);
+    if (is_complex && step == 2 * item) {
         store(first, shuffle<Interleave<0>>(z.re, z.im), std::min(lanes, 2 * count));
         if (2 * count > lanes) store(first + lanes, shuffle<Interleave<1>>(z.re, z.im), 2 * count - lanes);
         return;
     }
-    for (Index lane = 0; lane < count; ++lane, first += step / 4) {
+    for (Index lane = 0; lane < count; ++lane, first += step / item) {
         first[0] = z.re[lane];
         if (is_complex) first[1] = z.im[lane];
     }
 }
+
+// Stores formula(a, b, the number of lanes in use).
+template <class T, int arity, bool reads_complex = true, bool writes_complex = true, class Formula>
+void map_block(const Block& block, Formula formula) {
+    const auto out = block.operands[0], first = block.operands[1], second = block.operands[arity];
+    for (Index row = 0; row < block.rows; ++row) {
+        const auto place = [row](const Block::Operand& x, Index at) {
+            return x.data + row * x.row_stride + at * x.step;
+        };
+        const auto vector = [&](Index at, Index count) INLINE_LAMBDA {
+            const Parts<T> a = read<T, reads_complex>(place(first, at), first.step, count);
+            const Parts<T> b = arity == 1 ? a : read<T, reads_complex>(place(second, at), second.step, count);
+            write<T, writes_complex>(place(out, at), out.step, count, formula(a, b, count));
+        };
+        Index at = 0;
+        for (; at + width<T> <= block.columns; at += width<T>) vector(at, width<T>);
+        if (at < block.columns) vector(at, block.columns - at);
+    }
+}
+
+template <class T>
+INLINE Parts<T> times(Parts<T> a, Parts<T> b) {
+    return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+}
+
+#define FORMULA(...) \
+    [](Parts<T> a, [[maybe_unused]] Parts<T> b, Index) INLINE_LAMBDA -> Parts<T> { return __VA_ARGS__; }
+
+template <class T>
+void apply_arithmetic(ComplexOp op, const Block& block) {
+    switch (op) {
+        case ComplexOp::add: return map_block<T, 2>(block, FORMULA({a.re + b.re, a.im + b.im}));
+        case ComplexOp::sub: return map_block<T, 2>(block, FORMULA({a.re - b.re, a.im - b.im}));
+        case ComplexOp::mul: return map_block<T, 2>(block, FORMULA(times(a, b)));
+        case ComplexOp::neg: return map_block<T, 1>(block, FORMULA({-a.re, -a.im}));
+        case ComplexOp::conj: return map_block<T, 1>(block, FORMULA({a.re, -a.im}));
+        case ComplexOp::square: return map_block<T, 1>(block, FORMULA(times(a, a)));
+        case ComplexOp::join: return map_block<T, 2, false>(block, FORMULA({a.re, b.re}));
+        default: std::abort();
+    }
+}
+
+#undef FORMULA
+
+// The rest is for complex64 alone, whose rare cases can be worked out in double precision.
+
+using V = Vec<float>;
+using Z = Parts<float>;
+using Scalar = std::complex<double>;
+constexpr Index lanes = width<float>;
 
 // What a formula gives, and the lanes in which that does not hold.
 struct Attempt {
@@ -69,28 +119,14 @@ __attribute__((noinline)) Z patched(Attempt attempt, Index count, Z a, Z b, Care
 }
 
 // `careful` takes the rare lanes, in double precision.
-template <int arity, bool reads_complex = true, bool writes_complex = true, class Formula>
+template <int arity, bool writes_complex = true, class Formula>
 void each(const Block& block, Formula formula, Careful careful = nullptr) {
-    const auto out = block.operands[0], first = block.operands[1], second = block.operands[arity];
-    for (Index row = 0; row < block.rows; ++row) {
-        const auto place = [row](const Block::Operand& x, Index at) {
-            return x.data + row * x.row_stride + at * x.step;
-        };
-        const auto vector = [&](Index at, Index count) INLINE_LAMBDA {
-            const Z a = read<reads_complex>(place(first, at), first.step, count);
-            const Z b = arity == 1 ? a : read<reads_complex>(place(second, at), second.step, count);
-            const Attempt attempt = formula(a, b);
-            const bool has_rare = careful && any(attempt.is_rare);
-            write<writes_complex>(place(out, at), out.step, count,
-                                  has_rare ? patched(attempt, count, a, b, careful) : attempt.value);
-        };
-        Index at = 0;
-        for (; at + lanes <= block.columns; at += lanes) vector(at, lanes);
-        if (at < block.columns) vector(at, block.columns - at);
-    }
+    map_block<float, arity, true, writes_complex>(block, [=](Z a, Z b, Index count) INLINE_LAMBDA {
+        const Attempt attempt = formula(a, b);
+        return careful && any(attempt.is_rare) ? patched(attempt, count, a, b, careful) : attempt.value;
+    });
 }
 
-INLINE Z times(Z a, Z b) { return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re}; }
 INLINE V squared_size(Z z) { return multiply_add(z.re, z.re, z.im * z.im); }
 INLINE Ints<V> is_zero(Z z) { return (z.re == 0) & (z.im == 0); }
 
@@ -165,13 +201,7 @@ Scalar careful_logarithm(Scalar z, Scalar) {
 
 void apply(ComplexOp op, const Block& block) {
     switch (op) {
-        case ComplexOp::add: return each<2>(block, FORMULA({{a.re + b.re, a.im + b.im}}));
-        case ComplexOp::sub: return each<2>(block, FORMULA({{a.re - b.re, a.im - b.im}}));
-        case ComplexOp::mul: return each<2>(block, FORMULA({times(a, b)}));
         case ComplexOp::div: return each<2>(block, FORMULA(quotient(a, b)), CAREFULLY(a / b));
-        case ComplexOp::neg: return each<1>(block, FORMULA({{-a.re, -a.im}}));
-        case ComplexOp::conj: return each<1>(block, FORMULA({{a.re, -a.im}}));
-        case ComplexOp::square: return each<1>(block, FORMULA({times(a, a)}));
         case ComplexOp::exp: return each<1>(block, FORMULA(exponential(a, b)), CAREFULLY(std::exp(a)));
         case ComplexOp::log: return each<1>(block, FORMULA(logarithm(a, b)), careful_logarithm);
         case ComplexOp::sqrt: return each<1>(block, FORMULA(root(a, b)), CAREFULLY(std::sqrt(a)));
@@ -181,9 +211,9 @@ void apply(ComplexOp op, const Block& block) {
         case ComplexOp::cosh: return each<1>(block, FORMULA(hyperbolic<false>(a)), CAREFULLY(std::cosh(a)));
         case ComplexOp::tanh: return each<1>(block, FORMULA(hyperbolic_tangent(a, b)), CAREFULLY(std::tanh(a)));
         case ComplexOp::phase_factor: return each<1>(block, FORMULA(direction(a, b)), CAREFULLY(a / std::abs(a)));
-        case ComplexOp::modulus: return each<1, true, false>(block, FORMULA(size_of(a, b)), CAREFULLY(std::abs(a)));
-        case ComplexOp::argument: return each<1, true, false>(block, FORMULA({{atan2(a.im, a.re), V{}}}));
-        case ComplexOp::join: return each<2, false>(block, FORMULA({{a.re, b.re}}));
+        case ComplexOp::modulus: return each<1, false>(block, FORMULA(size_of(a, b)), CAREFULLY(std::abs(a)));
+        case ComplexOp::argument: return each<1, false>(block, FORMULA({{atan2(a.im, a.re), V{}}}));
+        default: return apply_arithmetic<float>(op, block);
     }
 }
 
@@ -225,15 +255,16 @@ void add_up(const ComplexDot& p) {
 }
 
 }  // namespace
-}  // namespace complex64
+}  // namespace complex
 
 namespace {
-void run(const ComplexBlock& p) { complex64::apply(p.op, p.block); }
-void run(const ComplexTotal& p) { complex64::add_up(p); }
-void run(const ComplexDot& p) { complex64::add_up(p); }
+void run(const ComplexBlock<float>& p) { complex::apply(p.op, p.block); }
+void run(const ComplexBlock<double>& p) { complex::apply_arithmetic<double>(p.op, p.block); }
+void run(const ComplexTotal& p) { complex::add_up(p); }
+void run(const ComplexDot& p) { complex::add_up(p); }
 }  // namespace
 
-EXPORT_PROBLEM(ComplexBlock)
+EXPORT_KERNEL(ComplexBlock)
 EXPORT_PROBLEM(ComplexTotal)
 EXPORT_PROBLEM(ComplexDot)
 

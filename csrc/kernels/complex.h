@@ -1,4 +1,4 @@
-// The problems of the kernels on complex64. A complex array is passed as twice as many floats.
+// The problems of the kernels on complex numbers. A complex array is passed as twice as many real ones.
 #pragma once
 
 #include "kernels/problems.h"
@@ -9,10 +9,12 @@ enum class ComplexOp {
     add,
     sub,
     mul,
-    div,
     neg,
     conj,
     square,
+    join,  // the operands are real
+    // Those below are only for single precision.
+    div,
     exp,
     log,
     sqrt,
@@ -24,10 +26,10 @@ enum class ComplexOp {
     phase_factor,
     modulus,   // the result is real
     argument,  // so is this one
-    join,      // the operands are real
 };
 
 // The operands of the block may have any steps.
+template <class T>
 struct ComplexBlock {
     ComplexOp op;
     const Block& block;

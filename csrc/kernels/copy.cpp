@@ -1,6 +1,7 @@
 // Copies and transposes.
 #include "kernels/copy.h"
 
+#include <array>
 #include <cstdlib>
 
 namespace pullback::ISA {
@@ -180,7 +181,8 @@ void solve(const CopyBlock& problem) {
         case 1: return copy_items<uint8_t>(problem.block);
         case 2: return copy_items<uint16_t>(problem.block);
         case 4: return copy_words<float>(problem.block);
-        default: return copy_words<double>(problem.block);
+        case 8: return copy_words<double>(problem.block);
+        default: return copy_items<std::array<uint64_t, 2>>(problem.block);
     }
 }
 

@@ -103,7 +103,8 @@ std::shared_ptr<const FftPlan<T>> FftPlan<T>::of(Index n, bool is_real, bool is_
         if (plan->bytes() > most_bytes) return plan;
         kept.emplace_front(key, plan);
         Index count = 0, bytes = 0;
-        kept.remove_if([&](auto& entry) { return ++count > most_plans || (bytes += entry.second->bytes()) > most_bytes; });
+        kept.remove_if(
+            [&](auto& entry) { return ++count > most_plans || (bytes += entry.second->bytes()) > most_bytes; });
         return plan;
     } catch (const std::bad_alloc&) {
         throw memory::Exhausted{2.0 * double(n) * sizeof(T)};

@@ -84,8 +84,9 @@ class Pass {
         for (Index line = first_line; line < end_line; line += lanes) {
             const Index lines = std::min(lanes, end_line - line);
             if (lines < lanes) std::fill_n(gathered, in_rows() * lanes, T(0));
-            for_each_run(line, lines,
-                         [&](Index lane, Index count, Index from, Index) { gather(gathered + lane, in + from, count); });
+            for_each_run(line, lines, [&](Index lane, Index count, Index from, Index) {
+                gather(gathered + lane, in + from, count);
+            });
             if (!p.writes_complex) pack_spectrum(gathered);
             const bool is_inverse = p.reads_complex && p.is_inverse;
             T* y = plan->run(x, scratch, lanes, T(p.scale), is_inverse, threads_in_line);
@@ -226,7 +227,8 @@ void run(const Fourier<T>& p) {
     passes.reserve(p.passes.size());
     Index buffer_size = 0, slots = 1;
     for (const FourierPass& pass : p.passes) {
-        passes.emplace_back(pass, passes.empty() ? p.x : p.middle, &pass == &p.passes.back() ? p.out : p.middle, threads);
+        passes.emplace_back(pass, passes.empty() ? p.x : p.middle, &pass == &p.passes.back() ? p.out : p.middle,
+                            threads);
         buffer_size = std::max(buffer_size, passes.back().buffer_size());
         slots = std::max(slots, std::min<Index>(threads, ceil_div(pass.lines, passes.back().lanes)));
     }

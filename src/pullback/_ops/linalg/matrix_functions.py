@@ -13,7 +13,7 @@ from pullback._kernels.dispatch import read
 from pullback._ops.arguments import Dims, in_double, integers, ordered_axes, require_inexact
 from pullback._ops.export import export, function
 from pullback._ops.linalg.decompositions import svdvals
-from pullback._ops.linalg.matrices import identity_like, require_matrices
+from pullback._ops.linalg.matrices import identity_like, is_large_single, require_matrices
 from pullback._ops.linalg.solving import inv_ex, inverse, solve
 from pullback._ops.reductions.totals import as_summand, vector_norm
 from pullback._ops.shape.joining import stack
@@ -101,13 +101,18 @@ def _powers(A: Tensor) -> list[Tensor]:
     return [A, square, square @ A, square @ square]
 
 
+def _suits_single(A: Tensor) -> bool:
+    """Each squaring doubles the rounding error, so a large norm needs double precision even where that costs much."""
+    return is_large_single(A._physical) and bool(read((_frobenius(A) <= 256)._physical).all())
+
+
 @export()
 def matrix_exp(input: Tensor) -> Tensor:
     """`I + A + A @ A / 2 + A @ A @ A / 6 + ...` for each square matrix."""
     require_matrices("matrix_exp", input, square=True, floating=False)
     require_inexact("matrix_exp", input)
-    A = in_double(input)
-    if input.dtype is A.dtype:  # at a norm of 0.6 the rest of the series is 1e-17
+    A = input if _suits_single(input) else in_double(input)
+    if input.dtype.to_real() is dtypes.float64:  # at a norm of 0.6 the rest of the series is 1e-17
         halvings = _halvings(_frobenius(A) / 0.6)
         powers = _powers(A / halvings.exp2())
     else:  # at 1.4 it is 1e-11. These powers cannot overflow, and bound the higher ones more tightly than A does
