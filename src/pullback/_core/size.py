@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 
 class Size(tuple[int, ...]):
@@ -20,9 +20,9 @@ class Size(tuple[int, ...]):
     def numel(self) -> int:
         return math.prod(self)
 
-    def __getitem__(self, key: Any) -> Any:
-        found = tuple.__getitem__(self, key)
-        return tuple.__new__(Size, found) if type(key) is slice else found
+    if TYPE_CHECKING:  # memory/arrays.pxi adds it
+
+        def __getitem__(self, key: Any) -> Any: ...
 
     def __add__(self, other: Any) -> Size:
         return Size(tuple.__add__(self, other))

@@ -15,25 +15,34 @@ cdef extern from "Python.h":
         return made;
     }
 
-    // Size.__getitem__, without a Python frame.
+    static PyTypeObject* size_type;
+
+    // Size.__getitem__. If the class had it in Python, the interpreter would call that from hot code, and not the slot.
     static PyObject* size_subscript(PyObject* size, PyObject* key) {
         PyObject* found = PyTuple_Type.tp_as_mapping->mp_subscript(size, key);
         if (!found || !PySlice_Check(key)) return found;
-        PyObject* part = new_tuple_of_type(Py_TYPE(size), PyTuple_GET_SIZE(found));
+        PyObject* part = new_tuple_of_type(size_type, PyTuple_GET_SIZE(found));
         for (Py_ssize_t i = 0; part && i < PyTuple_GET_SIZE(found); ++i)
             PyTuple_SET_ITEM(part, i, Py_NewRef(PyTuple_GET_ITEM(found, i)));
         Py_DECREF(found);
         return part;
     }
 
-    static void speed_up_subscripts(PyTypeObject* type) { type->tp_as_mapping->mp_subscript = size_subscript; }
+    static int give_subscripts(PyTypeObject* type) {
+        static PyMethodDef definition{"__getitem__", size_subscript, METH_O, "A length, or for a slice a `Size`."};
+        PyObject* method = PyDescr_NewMethod(size_type = type, &definition);
+        const int status = method ? PyObject_SetAttrString((PyObject*)type, definition.ml_name, method) : -1;
+        Py_XDECREF(method);
+        type->tp_as_mapping->mp_subscript = size_subscript;
+        return status;
+    }
     """
-    void speed_up_subscripts(PyTypeObject*)
+    int give_subscripts(PyTypeObject*) except -1
     object new_tuple_of_type(PyTypeObject*, Py_ssize_t)
     void PyObject_GC_UnTrack(void*)
     Py_ssize_t PyNumber_AsSsize_t(object, PyObject* overflow_error) except? -1
 
-speed_up_subscripts(<PyTypeObject*>Size)
+give_subscripts(<PyTypeObject*>Size)
 
 
 cdef object size_of(cnp.ndarray array, int skipped):

@@ -68,7 +68,7 @@ def _as_int64(indices: Tensor) -> Tensor:
 
 def _checked_shape(name: str, size: Any, sparse_dim: int, values: Tensor) -> Shape:
     shape = new_shape((size,))
-    if len(shape) < sparse_dim or shape[sparse_dim:] != tuple(values.shape)[1:]:
+    if len(shape) < sparse_dim or shape[sparse_dim:] != values.shape[1:]:
         raise RuntimeError(
             f"{name}(): the size {list(shape)} must have {sparse_dim} sparse dimensions, and then those of one value, "
             f"{list(values.shape[1:])}"

@@ -20,7 +20,7 @@ from typing import Any, NoReturn, TypeVar
 
 from pullback._core import Node, Primitive, Saved, Size, Tensor, dtypes, errors, memory, thread_state, user_site
 from pullback._core.define import constant
-from pullback._core.native import TensorBase, inherit_cut, nothing, shell_tensor
+from pullback._core.native import Shell, TensorBase, inherit_cut, nothing, shell_tensor
 from pullback._kernels.device import Device
 from pullback._ops import devices
 from pullback._ops.creation.factories import zero_derivative
@@ -46,12 +46,12 @@ class Entries(NoArray):
     values: Tensor  # without history
 
     def __init__(self, pattern: Pattern, values: Tensor) -> None:
-        super().__init__(pattern.sizes + tuple(values.shape)[1:], values.dtype.numpy, values._device)
+        Shell.__init__(self, (*pattern.sizes, *values.shape[1:]), values.dtype.numpy, values._device)
         self.hold(pattern, values)
 
     def hold(self, pattern: Pattern, values: Tensor) -> None:
-        self.pattern, self.values = pattern, constant(values)
-        self.values._reach = values._reach
+        held = constant(values)
+        self.pattern, self.values, held._reach = pattern, held, values._reach
         root = values if values._base is None else values._base
         self._weights = values._alias() if root.requires_grad and root.is_leaf else None
 
@@ -329,7 +329,7 @@ def _tangent_values(tangent: Tensor, pattern: Pattern) -> Tensor:
 def summed(values: Tensor, groups: Tensor, count: int) -> Tensor:
     """The sum of the values in each of `count` groups."""
     return put_add.consuming(
-        nothing((count, *tuple(values.shape)[1:]), values.dtype, values._device), values, 0, groups
+        nothing((count, *values.shape[1:]), values.dtype, values._device), values, 0, groups
     )
 
 
