@@ -140,7 +140,7 @@ void read_rows(const Selection& chosen, char* const* indices, Index row_bytes, c
 
 PyObject* take_rows(Planner& planner) {
     const Operand given = planner.array(0);
-    if (!given) return decline();
+    if (!given || planner.array(2).elements() == 0) return decline();
     const Selection chosen(given, planner.integer(1), planner, 2);
     const bool is_worth_a_copy = given.elements() <= 4096 || chosen.count >= chosen.rows / 4;
     if (!given.is_contiguous() && !is_worth_a_copy) return decline();

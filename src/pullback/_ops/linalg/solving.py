@@ -11,15 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pullback import _kernels as kernels
 from pullback._core import Primitive, Tensor, dtypes
 from pullback._core.memory import Array
 from pullback._kernels import checks, specs
 from pullback._kernels.dispatch import contains_nan, read, tuned
 from pullback._kernels.portable import doublings
-from pullback._kernels.reference.complex import widest
+from pullback._kernels.reference.complex import parts_of, widest
 from pullback._kernels.specs import INT64, Layout, Spec
 from pullback._ops.arguments import broadcast_shapes, require_same_dtype
 from pullback._ops.batching import axiswise
+from pullback._ops.complex.construction import from_parts
+from pullback._ops.complex.parts import _conj
 from pullback._ops.creation.factories import arange, zeros
 from pullback._ops.export import export, function
 from pullback._ops.indexing.subscripts import take
@@ -80,17 +83,15 @@ def _by_parts(solver: Callable[[Array, Array], Array], A: Array, B: Array) -> Ar
     """
     n, k = B.shape[-2:]
     rows = np.empty((*A.shape[:-1], 2, n), A.dtype)
-    np.multiply(np.conjugate(A, out=rows[..., 0, :]), 1j, out=rows[..., 1, :])
-    sides = np.stack([B.real, B.imag], -2).reshape(*B.shape[:-2], 2 * n, k)
+    _conj.kernel.into(rows[..., 0, :], A if A.flags.c_contiguous else kernels.copy(A))
+    kernels.mul.into(rows[..., 1, :], rows[..., 0, :], 1j)
+    B = B if B.flags.c_contiguous else kernels.copy(B)
+    sides = kernels.copy(parts_of(B).mT).reshape(*B.shape[:-2], 2 * n, k)
     try:
         parts = solver(rows.view(np.float32).reshape(*A.shape[:-2], 2 * n, 2 * n), sides)
     except DeclinedError:
         return None
-    if contains_nan(parts, True):
-        return None
-    solution = np.empty((*parts.shape[:-2], n, k), A.dtype)
-    solution.real, solution.imag = parts[..., ::2, :], parts[..., 1::2, :]
-    return solution
+    return None if contains_nan(parts, True) else from_parts.kernel(parts[..., ::2, :], parts[..., 1::2, :])
 
 
 def _substitute_by_parts(A: Array, B: Array, upper: bool, unit: bool) -> Array | None:

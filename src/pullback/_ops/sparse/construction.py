@@ -317,7 +317,7 @@ def _summed_values(input: Tensor) -> Tensor:
     """Add up repeats in place, and give the values. This is how a sparse gradient is measured and scaled."""
     entries = shell_of(input)
     if not entries.pattern.is_coalesced:
-        entries.hold(*merged_values(entries.pattern, entries.values))
+        entries.hold(*merged_values(entries.pattern.merged, entries.values))
     return entries.values._alias()
 
 
@@ -438,7 +438,7 @@ def relaid(pattern: Pattern, values: Tensor, layout: devices.layout) -> Tensor:
     if pattern.layout is layout:
         return assembled(pattern, values)
     if not pattern.is_coalesced:
-        pattern, values = merged_values(pattern, values)
+        pattern, values = merged_values(pattern.merged, values)
     pattern, order = pattern.compressed(layout)
     return assembled(pattern, take(values, 0, order))
 

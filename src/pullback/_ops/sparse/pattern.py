@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pullback import _kernels as kernels
 from pullback._core import Tensor, dtypes, wrap
 from pullback._core.forks import cached_property
+from pullback._core.memory import Array
 from pullback._kernels import sparse as sparse_kernels
 from pullback._kernels.transfer import moved
 from pullback._ops.arguments import Shape
@@ -40,9 +41,7 @@ class Pattern:
         self.indices, self.sizes, self.layout, self.index_dtype = indices, tuple(sizes), layout, index_dtype
         self.count = indices.shape[1]
         self.is_coalesced = is_coalesced or self.count < 2
-        self._compressed: dict[Any, tuple[Pattern, Tensor]] = {}
-        self._permuted: dict[Shape, Pattern] = {}
-        self._projected: dict[Shape, Pattern] = {}
+        self._derived: dict[tuple[str, Any], Any] = {}  # by a method's name and its argument
 
     def but(self, **changes: Any) -> Pattern:
         fields = {"indices": self.indices, "sizes": self.sizes, "is_coalesced": self.is_coalesced}
@@ -59,10 +58,7 @@ class Pattern:
 
     @cached_property
     def merged(self) -> Merged:
-        indices, numbers, firsts = sparse_kernels.merged(self.indices._array, self.sizes)
-        return Merged(
-            Pattern(wrap(indices), self.sizes, True, sparse_coo, self.index_dtype), wrap(numbers), wrap(firsts)
-        )
+        return self.merging(self.indices._array)
 
     @cached_property
     def offsets(self) -> Tensor:
@@ -85,6 +81,11 @@ class Pattern:
         *batch, down, across = range(len(self.sizes))
         return self.projected((*batch, down)).keys, self.projected((*batch, across)).keys
 
+    def merging(self, indices: Array) -> Merged:
+        """The distinct places among `indices`, which are within the sizes of this pattern."""
+        places, numbers, firsts = sparse_kernels.merged(indices, self.sizes)
+        return Merged(Pattern(wrap(places), self.sizes, True, sparse_coo, self.index_dtype), wrap(numbers), wrap(firsts))
+
     def picked(self, axes: Sequence[int]) -> Tensor:
         """A copy of the indices along `axes`."""
         if not axes:
@@ -93,30 +94,30 @@ class Pattern:
 
     def compressed(self, target: layout) -> tuple[Pattern, Tensor]:
         """A matrix without repeats in the layout CSR or CSC, and the entries that it takes in turn."""
-        if target not in self._compressed:
+        if (key := ("compressed", target)) not in self._derived:
             axis = int(target is sparse_csc)
             order = sparse_kernels.sorted_keys(self.axes[axis]._array, self.sizes[axis])[1]
             indices = wrap(kernels.take_rows(self.indices._array, 1, order))
-            self._compressed[target] = self.but(indices=indices, layout=target, is_coalesced=True), wrap(order)
-        return self._compressed[target]
+            self._derived[key] = self.but(indices=indices, layout=target, is_coalesced=True), wrap(order)
+        return self._derived[key]
 
     def permuted(self, order: Shape) -> Pattern:
         """The same entries, with their axes in another order. That makes CSC of CSR, and the other way round."""
         if order == tuple(range(len(order))):
             return self
-        if order not in self._permuted:
+        if (key := ("permuted", order)) not in self._derived:
             layout = {sparse_csr: sparse_csc, sparse_csc: sparse_csr}.get(self.layout, sparse_coo)
             sizes = [self.sizes[axis] for axis in order]
-            self._permuted[order] = Pattern(
+            self._derived[key] = Pattern(
                 self.picked(order), sizes, layout is not sparse_coo, layout, self.index_dtype
             )
-        return self._permuted[order]
+        return self._derived[key]
 
     def projected(self, axes: Shape) -> Pattern:
         """The same entries with only `axes`, so that those of one line share a place."""
-        if axes not in self._projected:
-            self._projected[axes] = Pattern(self.picked(axes), [self.sizes[axis] for axis in axes])
-        return self._projected[axes]
+        if (key := ("projected", axes)) not in self._derived:
+            self._derived[key] = Pattern(self.picked(axes), [self.sizes[axis] for axis in axes])
+        return self._derived[key]
 
     def to(self, device: Any) -> Pattern:
         return self if device is self.indices._device else self.but(indices=wrap(moved(self.indices._array, device)))

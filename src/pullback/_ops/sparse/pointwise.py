@@ -13,7 +13,7 @@ from pullback._ops.creation.factories import zeros
 from pullback._ops.devices import CPU, sparse_coo
 from pullback._ops.indexing.subscripts import put_add, take
 from pullback._ops.overriding import Op
-from pullback._ops.shape.joining import cat
+from pullback._ops.shape.joining import _cat
 from pullback._ops.sparse.construction import relaid, to_dense
 from pullback._ops.sparse.pattern import Pattern, equal_pairs
 from pullback._ops.sparse.tensor import (
@@ -90,12 +90,14 @@ def __pow__(input: Tensor, exponent: Any) -> Tensor:
     return input.pow(exponent)
 
 
-def _require_alike(name: str, first: Tensor, second: Tensor) -> None:
-    if first.shape != second.shape or pattern_of(first).sizes != pattern_of(second).sizes:
+def _alike_patterns(name: str, first: Tensor, second: Tensor) -> tuple[Pattern, Pattern]:
+    left, right = pattern_of(first), pattern_of(second)
+    if first.shape != second.shape or left.sizes != right.sizes:
         raise RuntimeError(
             f"{name}(): sparse operands need the same shape and sparse dimensions, but have {list(first.shape)} with "
             f"{first.sparse_dim()} and {list(second.shape)} with {second.sparse_dim()}"
         )
+    return left, right
 
 
 def _term(op: Primitive, args: tuple[Any, ...], place: int, values: Tensor) -> Tensor:
@@ -107,19 +109,17 @@ def _term(op: Primitive, args: tuple[Any, ...], place: int, values: Tensor) -> T
 
 def _sparse_sum(op: Primitive, args: tuple[Any, ...]) -> Tensor:
     first, second = args[:2]
-    _require_alike(op.name, first, second)
-    left, right = pattern_of(first), pattern_of(second)
+    left, right = _alike_patterns(op.name, first, second)
     if left.has_entries_of(right):
         return assembled(left, op(stored(first), stored(second), *args[2:]))
     added = stored(second)
     if first.dtype is not second.dtype:
         added = added.to(dtypes.promote_types(first.dtype, second.dtype))
-    values = cat([stored(first), _term(op, args, 1, added)])
-    indices = wrap(kernels.concatenate(1, left.indices._array, right.indices._array))
-    both = Pattern(indices, left.sizes, False, sparse_coo, left.index_dtype)
+    values = _cat(0, stored(first), _term(op, args, 1, added))
+    indices = kernels.concatenate(1, left.indices._array, right.indices._array)
     if left.is_coalesced or right.is_coalesced:  # or else a running sum would grow without end
-        both, values = merged_values(both, values)
-    return relaid(both, values, left.layout)
+        return relaid(*merged_values(left.merging(indices), values), left.layout)
+    return relaid(Pattern(wrap(indices), left.sizes, False, sparse_coo, left.index_dtype), values, left.layout)
 
 
 def _sum(op: Primitive, args: tuple[Any, ...], in_place: bool) -> Tensor:
@@ -137,7 +137,7 @@ def _sum(op: Primitive, args: tuple[Any, ...], in_place: bool) -> Tensor:
 
 
 def _sparse_product(first: Tensor, second: Tensor) -> Tensor:
-    _require_alike("mul", first, second)
+    _alike_patterns("mul", first, second)
     (left, left_values), (right, right_values) = distinct(first), distinct(second)
     if left.has_entries_of(right):
         return assembled(left, left_values * right_values)

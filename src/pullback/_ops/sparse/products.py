@@ -218,11 +218,12 @@ def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
     """
     if sparse.ndim != 2 or dense.ndim != 2:
         raise RuntimeError(f"mm() needs matrices, but got the shapes {list(sparse.shape)} and {list(dense.shape)}")
+    is_first_sparse, is_second_sparse = isinstance(sparse, SparseTensor), isinstance(dense, SparseTensor)
     if reduce == "sum":
-        return _product(sparse, dense) if is_sparse(sparse) or is_sparse(dense) else dense_products.mm(sparse, dense)
+        return _product(sparse, dense) if is_first_sparse or is_second_sparse else dense_products.mm(sparse, dense)
     if reduce not in ("mean", "amax", "amin", "max", "min"):
         raise ValueError(f"mm(): reduce must be sum, mean, amax or amin, not {reduce!r}")
-    if not is_sparse(sparse) or is_sparse(dense):
+    if not is_first_sparse or is_second_sparse:
         raise TypeError(f"mm(): reduce={reduce!r} needs a sparse first matrix and a dense second one")
     _require_factors(sparse, dense)
     return _mean_terms(sparse, dense) if reduce == "mean" else _extreme_terms(sparse, dense, reduce.endswith("max"))

@@ -49,7 +49,7 @@ def total(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any 
         values = values.long()
     if len(kept) == rank:
         return assembled(pattern, values)
-    merged, values = merged_values(pattern.projected(tuple(kept)), values)
+    merged, values = merged_values(pattern.projected(tuple(kept)).merged, values)
     if not keepdim:
         return assembled(merged, values)
     indices = merged.indices.new_zeros(rank, merged.count)

@@ -28,7 +28,7 @@ from pullback._ops.export import is_recorded
 from pullback._ops.indexing.subscripts import put, put_add, take
 from pullback._ops.overriding import NoArrayError, Op, _disabled_torch_function_impl
 from pullback._ops.shells import NoArray, operands, public_name, shell_of
-from pullback._ops.sparse.pattern import Pattern, equal_pairs
+from pullback._ops.sparse.pattern import Merged, Pattern, equal_pairs
 
 F = TypeVar("F", bound=Op)
 _OFFERED: dict[str, Op] = {}  # by the name of the public op
@@ -333,18 +333,18 @@ def summed(values: Tensor, groups: Tensor, count: int) -> Tensor:
     )
 
 
-def merged_values(pattern: Pattern, values: Tensor) -> tuple[Pattern, Tensor]:
+def merged_values(merged: Merged, values: Tensor) -> tuple[Pattern, Tensor]:
     """The entries in order, with the values of each place added up."""
-    merged = pattern.merged
-    if merged.pattern.count == pattern.count:
-        return merged.pattern, take(values, 0, merged.firsts)
-    return merged.pattern, summed(values, merged.numbers, merged.pattern.count)
+    pattern, numbers, firsts = merged
+    if pattern.count == values.shape[0]:
+        return pattern, take(values, 0, firsts)
+    return pattern, summed(values, numbers, pattern.count)
 
 
 def distinct(tensor: Tensor) -> tuple[Pattern, Tensor]:
     """The pattern and the values of a sparse tensor, with no place twice."""
     pattern, values = pattern_of(tensor), stored(tensor)
-    return (pattern, values) if pattern.is_coalesced else merged_values(pattern, values)
+    return (pattern, values) if pattern.is_coalesced else merged_values(pattern.merged, values)
 
 
 def values_at(tensor: Tensor, pattern: Pattern) -> Tensor:
