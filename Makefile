@@ -7,7 +7,7 @@ REPLAYED ?= core autograd scenarios nn optim distributions mxnet
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 BUILD_WHEEL := rm -rf dist && python -m pip wheel --quiet --no-deps --no-build-isolation --config-settings=build-dir=build/release -w dist .
-SOURCES := meson.build $(shell find src csrc -type f -not -name '*.pyc')
+SOURCES := meson.build meson.options subprojects/ducc.wrap $(shell find src csrc -type f -not -name '*.pyc')
 
 .PHONY: build stubs demo test test-gpu test-replay test-newest lint docs sanitize oracle packages bench sweep bench-packages wheel
 .PHONY: test-open-mpi test-arm manylinux

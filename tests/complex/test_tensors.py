@@ -11,6 +11,7 @@ from replay_modes import twins
 
 import pullback as torch
 from pullback import nn
+from pullback._ops.linalg.eigenvalues import _paired
 from pullback.autograd import grad, gradcheck
 
 
@@ -313,3 +314,36 @@ def test_a_spectrum_that_fails_names_a_public_function():
 @pytest.mark.parametrize("length", [8, 16, 32])
 def test_many_constant_lines_have_exact_zeros_in_their_spectra(length):
     assert not torch.fft.rfft(torch.ones(300, length))[:, 1:].any()
+
+
+def test_three_derivatives_of_the_eigenvalues_of_large_float32_matrices():
+    def derivatives(A, direction):
+        values = torch.linalg.eigvals(A.requires_grad_())
+        loss = (values.abs() ** 3 + values.real * values.imag**2).sum()
+        (plain,) = grad(loss, A, retain_graph=True)
+        found = list(grad(loss, A, create_graph=True))
+        assert found[0].equal(plain)
+        for _ in range(2):
+            found += grad(found[-1], A, direction, create_graph=True)
+        return found
+
+    torch.manual_seed(0)
+    A, direction = torch.randn(2, 2, 24, 24) / 4
+    for single, double in zip(derivatives(A.clone(), direction), derivatives(A.double(), direction.double())):
+        assert single.dtype == torch.float32 and (single - double).norm() < 1e-4 * double.norm()
+
+
+def test_eigenvalues_that_come_in_another_order_are_paired_one_to_one():
+    old, new = torch.tensor([[1j], [2], [2], [-1j]]), torch.tensor([[2.001], [-1j], [1j], [1.998]])
+    assert _paired(old, new).tolist() == [2, 0, 3, 1]
+
+
+@pytest.mark.parametrize(("angle", "tolerance"), [(1e-3, 2e-7), (3.0, 2e-6), (1e4, 2e-7)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_the_exponential_of_a_large_matrix_is_accurate_at_any_norm(angle, tolerance, dtype):
+    angles = torch.linspace(0.1, 1, 10) * angle
+    cos, sin = angles.double().cos().diag(), angles.double().sin().diag()
+    generator = torch.kron(torch.tensor([[0.0, -1], [1, 0]]), angles.diag()).to(dtype)
+    rotation = torch.cat([torch.cat([cos, -sin], 1), torch.cat([sin, cos], 1)])
+    found = torch.linalg.matrix_exp(generator)
+    assert found.dtype == dtype and (found - rotation).abs().max() < tolerance

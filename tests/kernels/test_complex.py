@@ -1,46 +1,20 @@
-"""The native kernels on complex64, and the Fourier transforms, against their references in double precision."""
+"""The native kernels on complex numbers, against their references in double precision."""
 
 import itertools
 
 import numpy as np
 import pytest
 
+import pullback as torch
 from pullback import _kernels as kernels
 from pullback._core.define import PRIMITIVES
-from pullback._kernels import fourier
 from pullback._ops.complex import functions  # noqa: F401
 from pullback._ops.pointwise import activations, elementary, trigonometry  # noqa: F401
 
-from .checks import DeclinedError, configurations, native, normal, scattered
+from .checks import DeclinedError, native, normal, scattered
+from .complex_checks import check, complex_normal
 
 UNARY = "neg conj exp log sqrt sin cos sinh cosh tanh phase_factor modulus argument"
-
-
-def complex_normal(rng, *shape, dtype=np.complex64):
-    return np.asarray(normal(rng, float, *shape) + 1j * normal(rng, float, *shape), dtype)
-
-
-def in_double(args):
-    return [
-        a.astype(np.result_type(a, 1.0, np.float64)) if isinstance(a, np.ndarray) and a.dtype.kind != "b" else a
-        for a in args
-    ]
-
-
-def check(kernel, *args, ulps=4, each_alone=False):
-    """The error is measured against the largest result, or with `each_alone` against the size of each."""
-    with np.errstate(all="ignore"):
-        expected = np.asarray(kernel.reference(np, *in_double(args)))
-        layout = kernel.spec.results(*args)
-        for configuration in configurations():
-            found = native(kernel)(*args)
-            assert (found.shape, found.dtype, layout.has_order_of(found)) == (layout.shape, layout.dtype, True)
-            rounded = expected.astype(found.dtype)
-            finite = np.isfinite(rounded)
-            assert not np.isfinite(found[~finite]).any(), configuration
-            scale = abs(expected[finite]) if each_alone else abs(expected[finite]).max(initial=0)
-            limit = ulps * np.finfo(found.dtype).eps * scale + 2 * np.finfo(np.float32).smallest_subnormal
-            assert (abs(found[finite] - expected[finite]) <= limit).all(), (kernel.name, configuration)
 
 
 @pytest.mark.parametrize("name", UNARY.split())
@@ -97,57 +71,32 @@ def test_sums(rng):
 
 
 @pytest.mark.parametrize(("flip_a", "flip_b"), list(itertools.product((False, True), repeat=2)))
-def test_products(flip_a, flip_b, rng):
+def test_products(flip_a, flip_b, dtype, rng):
     for first, second in [((5, 7), (7, 3)), ((2, 1, 33, 4), (3, 4, 1)), ((4, 1, 50), (4, 50, 40))]:
-        a, b = complex_normal(rng, *first), complex_normal(rng, *second)
+        a, b = (complex_normal(rng, *shape, dtype=np.result_type(dtype, 1j)) for shape in (first, second))
         args = scattered(rng, a.mT if flip_a else a), scattered(rng, b.mT if flip_b else b), flip_a, flip_b
         check(kernels.matmul, *args)
         native(kernels.matmul_add)(total := np.ones((a @ b).shape, a.dtype), *args)
         np.testing.assert_allclose(total, 1 + a @ b, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("shape", "axes"),
-    [((1,), (0,)), ((7,), (0,)), ((5, 8), (1,)), ((6, 3, 9), (2, 0)), ((150, 4, 5), (1, 2)), ((3, 50, 40), (0, 1, 2))],
-)
-def test_fourier_transforms(shape, axes, dtype, rng):
-    z = scattered(rng, complex_normal(rng, *shape, dtype=np.result_type(dtype, 1j)))
-    for flag in (False, True):
-        check(fourier.transform, z, axes, flag, 0.5, ulps=8)
-        check(fourier.transform, z.real, axes, flag, 1.0, ulps=8)
-        check(fourier.real_to_spectrum, z.imag, axes, 0.25, flag, ulps=8)
-        for n in {max(2 * shape[axes[-1]] - 2, 1), 2 * shape[axes[-1]] - 1}:
-            check(fourier.spectrum_to_real, z, axes, n, 2.0, flag, ulps=8)
+def test_arithmetic_in_double_precision(rng):
+    for first, second in [((3, 19), (3, 19)), ((4, 1), (33,)), ((), (7,)), ((130, 140), (130, 140))]:
+        a, b = (scattered(rng, complex_normal(rng, *shape, dtype=complex)) for shape in (first, second))
+        for kernel in (kernels.add, kernels.sub, kernels.mul):
+            check(kernel, a, b)
+            check(kernel, 0.1 + 1e200j, b)
+        for kernel in (kernels.neg, PRIMITIVES["conj"].kernel, kernels.copy):
+            check(kernel, a, ulps=0)
+        check(kernels.pow, b, 2.0)
+        check(kernels.concatenate, 0, b, b[::-1], ulps=0)
+        check(PRIMITIVES["complex"].kernel, a.real, b.imag, ulps=0)
+    with pytest.raises(DeclinedError):
+        native(kernels.concatenate)(0, b, b.astype(np.complex64))
 
 
-@pytest.mark.parametrize(("shape", "axes"), [((19, 12, 15), (0, 1, 2)), ((3, 34, 37), (2, 1)), ((700, 3), (1,))])
-def test_many_short_lines(shape, axes, dtype, rng):
-    test_fourier_transforms(shape, axes, dtype, rng)
-    z = complex_normal(rng, *shape, dtype=np.result_type(dtype, 1j))
-    check(fourier.transform, z, axes, False, 1.0, ulps=8)
-    check(fourier.real_to_spectrum, z.real.copy(), axes, 1.0, False, ulps=8)
-
-
-@pytest.mark.parametrize("n", [202, 404, 1270])
-def test_real_lines_with_a_large_prime_factor(n, dtype, rng):
-    z = complex_normal(rng, 5, n, dtype=np.result_type(dtype, 1j))
-    x = z.real.copy()
-    for flag in (False, True):
-        for signal, axes in ((x, (1,)), (x.T, (1, 0)), (x[2], (0,))):
-            check(fourier.real_to_spectrum, signal, axes, 0.25, flag, ulps=8)
-            check(fourier.transform, signal, axes, flag, 1.0, ulps=8)
-        for spectrum in (z[:, : n // 2 + 1], np.asfortranarray(z[:, : n // 2 + 1])):
-            check(fourier.spectrum_to_real, spectrum, (1,), n, 2.0, flag, ulps=8)
-
-
-def test_a_line_that_is_not_finite_spoils_no_other(rng):
-    z = complex_normal(rng, 100, 37)
-    z[40, 3] = np.nan
-    assert np.flatnonzero(np.isnan(fourier.transform(z, (1,), False, 1.0)).any(1)).tolist() == [40]
-
-
-@pytest.mark.parametrize("columns", [0, 1, 13, 19])
-def test_spectra_that_end_in_zeros(columns, rng):
-    z = np.zeros((3, 6, 20), np.complex64)
-    z[1:, -2, :columns] = complex_normal(rng, 2, columns)
-    check(fourier.spectrum_to_real, z, (1, 2), 38, 1.0, True, ulps=8)
+def test_a_field_of_a_record_is_read_whole(dtype, rng):
+    field = np.zeros((4, 5), [("z", np.result_type(dtype, 1j)), ("weight", dtype)])["z"]
+    field[...] = values = complex_normal(rng, 4, 5, dtype=field.dtype)
+    np.testing.assert_array_equal(torch.tensor(field).numpy(), values, strict=True)
+    np.testing.assert_array_equal(kernels.concatenate(0, field, field), np.vstack([values, values]))

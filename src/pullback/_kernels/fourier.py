@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms, by NumPy's pocketfft on our threads, or by CuPy's cuFFT.
+"""Discrete Fourier transforms, by ducc on our threads. The references use NumPy's pocketfft or CuPy's cuFFT.
 
 A transform of real numbers keeps the bins 0 to n / 2 of its last axis. Each of the inner ones among them also stands
 for its mirror image, so the usual inverse counts it twice, and the usual forward transform once. With the same

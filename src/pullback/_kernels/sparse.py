@@ -75,7 +75,7 @@ def _merged(xp: Namespace, indices: Array, sizes: Shape) -> tuple[Array, Array, 
     numbers, firsts, count = numbered(indices, sizes)
     if (count := int(count)) < len(firsts):
         firsts = firsts[:count].copy()
-    return indices.take(firsts, 1), numbers, firsts
+    return take_rows(indices, 1, firsts), numbers, firsts
 
 
 def _offsets(xp: Namespace, lines: Array, count: int) -> Array:

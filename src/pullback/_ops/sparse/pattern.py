@@ -84,7 +84,9 @@ class Pattern:
     def merging(self, indices: Array) -> Merged:
         """The distinct places among `indices`, which are within the sizes of this pattern."""
         places, numbers, firsts = sparse_kernels.merged(indices, self.sizes)
-        return Merged(Pattern(wrap(places), self.sizes, True, sparse_coo, self.index_dtype), wrap(numbers), wrap(firsts))
+        return Merged(
+            Pattern(wrap(places), self.sizes, True, sparse_coo, self.index_dtype), wrap(numbers), wrap(firsts)
+        )
 
     def picked(self, axes: Sequence[int]) -> Tensor:
         """A copy of the indices along `axes`."""
@@ -108,9 +110,7 @@ class Pattern:
         if (key := ("permuted", order)) not in self._derived:
             layout = {sparse_csr: sparse_csc, sparse_csc: sparse_csr}.get(self.layout, sparse_coo)
             sizes = [self.sizes[axis] for axis in order]
-            self._derived[key] = Pattern(
-                self.picked(order), sizes, layout is not sparse_coo, layout, self.index_dtype
-            )
+            self._derived[key] = Pattern(self.picked(order), sizes, layout is not sparse_coo, layout, self.index_dtype)
         return self._derived[key]
 
     def projected(self, axes: Shape) -> Pattern:

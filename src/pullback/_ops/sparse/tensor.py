@@ -328,9 +328,7 @@ def _tangent_values(tangent: Tensor, pattern: Pattern) -> Tensor:
 
 def summed(values: Tensor, groups: Tensor, count: int) -> Tensor:
     """The sum of the values in each of `count` groups."""
-    return put_add.consuming(
-        nothing((count, *values.shape[1:]), values.dtype, values._device), values, 0, groups
-    )
+    return put_add.consuming(nothing((count, *values.shape[1:]), values.dtype, values._device), values, 0, groups)
 
 
 def merged_values(merged: Merged, values: Tensor) -> tuple[Pattern, Tensor]:
