@@ -71,17 +71,25 @@ Index number_by_sorting(Index count, Index limit, int64_t* numbers, int64_t* fir
     return total;
 }
 
+// Whether `indices` has a row for each of `sizes`, and some columns.
+bool has_entries_for(const Operand& indices, const Sizes& sizes) {
+    return indices.type == NPY_INT64 && indices.ndim == 2 && indices.size(0) == sizes.size() && indices.elements() > 0;
+}
+
+void check_entries(const int64_t* indices, Index count, const Sizes& sizes) {
+    for (int axis = 0; axis < sizes.size(); ++axis) check_indices(indices + axis * count, count, sizes[axis]);
+}
+
 PyObject* numbered_entries(Planner& planner) {
     planner.expect(2);
     const Operand given = planner.array(0);
     const Sizes sizes = planner.shape(1);
-    if (given.type != NPY_INT64 || given.ndim != 2 || given.size(0) != sizes.size() || !given.elements())
-        return decline();
+    if (!has_entries_for(given, sizes)) return decline();
     Index limit = 1;
     for (int axis = 0; axis < sizes.size(); ++axis) require(!__builtin_mul_overflow(limit, sizes[axis], &limit));
     const auto run = [](Index count, const Sizes& sizes, Index limit, const int64_t* indices, int64_t* numbers,
                         int64_t* firsts, int64_t* total) {
-        for (int axis = 0; axis < sizes.size(); ++axis) check_indices(indices + axis * count, count, sizes[axis]);
+        check_entries(indices, count, sizes);
         parallel_ranges(count, threads_for(double(count) * sizes.size()), 8, [&](Index begin, Index end, int) {
             for (Index k = begin; k < end; ++k) {
                 int64_t key = indices[k];
@@ -205,11 +213,10 @@ PyObject* checked_indices(Planner& planner) {
     planner.expect(3);
     const Operand given = planner.array(0);
     const Sizes sizes = planner.shape(1);
-    if (given.type != NPY_INT64 || given.ndim != 2 || given.size(0) != sizes.size() || !given.elements())
-        return decline();
+    if (!has_entries_for(given, sizes)) return decline();
     const auto run = [](const Copy& copy, Index count, const Sizes& sizes, const char* given, int64_t* indices) {
         copy.run(reinterpret_cast<char*>(indices), given);
-        for (int axis = 0; axis < sizes.size(); ++axis) check_indices(indices + axis * count, count, sizes[axis]);
+        check_entries(indices, count, sizes);
     };
     const Operand indices = planner.output_like(given);
     return planner.run(given.elements(), run, Copy(indices, given), given.size(1), sizes, given, indices);

@@ -119,10 +119,11 @@ class Pass {
         for (Index lane = 0, count; lane < lines; lane += count) {
             Index rest = first_line + lane, from = 0, to = 0;
             count = lines - lane;
-            for (const FourierAxis* axis = &across(); axis != p.others.data(); rest /= axis--->size) {
+            for (const FourierAxis* axis = &across(); axis != p.others.data(); --axis) {
                 const Index position = rest % axis->size;
                 from += position * axis->in, to += position * axis->out;
                 if (axis == &across()) count = std::min(count, axis->size - position);
+                rest /= axis->size;
             }
             body(lane, count, from + rest * p.others[0].in, to + rest * p.others[0].out);
         }
@@ -141,7 +142,7 @@ class Pass {
         const Index lanes = this->lanes;
         for_two_vectors(count, [&](auto count, auto low_count, auto high_count) {
             for (Index j = 0; j < length; ++j, from += along, x += 2 * lanes) {
-                if (along * sizeof(T) >= 1024) prefetch_next_block(from);
+                prefetch_next_block(from, along);
                 const V low = load(from, low_count), high = load(from + width<T>, high_count);
                 store(x, shuffle<Alternate<0>>(low, high), count);
                 store(x + lanes, shuffle<Alternate<1>>(low, high), count);
@@ -158,7 +159,7 @@ class Pass {
         const Index lanes = this->lanes;
         for_two_vectors(count, [&](auto count, auto low_count, auto high_count) {
             for (Index k = 0; k < length; ++k, to += along, y += 2 * lanes) {
-                if (along * sizeof(T) >= 1024) prefetch_next_block(to);
+                prefetch_next_block(to, along);
                 const V re = load(y, count), im = load(y + lanes, count);
                 store(to, shuffle<Interleave<0>>(re, im), low_count);
                 store(to + width<T>, shuffle<Interleave<1>>(re, im), high_count);
@@ -173,7 +174,9 @@ class Pass {
         body(count, std::min(width<T>, 2 * count), std::max<Index>(0, 2 * count - width<T>));
     }
 
-    static INLINE void prefetch_next_block(const T* point) {
+    // The processor itself follows points that lie close together.
+    static INLINE void prefetch_next_block(const T* point, Index along) {
+        if (along < Index(1024 / sizeof(T))) return;
         __builtin_prefetch(point + 3 * width<T>, 0, 2), __builtin_prefetch(point + 4 * width<T> - 1, 0, 2);
     }
 
