@@ -58,7 +58,7 @@ class Pattern:
 
     @cached_property
     def merged(self) -> Merged:
-        return self.merging(self.indices._array)
+        return merged_entries(self.indices._array, self)
 
     @cached_property
     def offsets(self) -> Tensor:
@@ -80,13 +80,6 @@ class Pattern:
         """The rows and columns of a batch of matrices, as those of one matrix with a block for each."""
         *batch, down, across = range(len(self.sizes))
         return self.projected((*batch, down)).keys, self.projected((*batch, across)).keys
-
-    def merging(self, indices: Array) -> Merged:
-        """The distinct places among `indices`, which are within the sizes of this pattern."""
-        places, numbers, firsts = sparse_kernels.merged(indices, self.sizes)
-        return Merged(
-            Pattern(wrap(places), self.sizes, True, sparse_coo, self.index_dtype), wrap(numbers), wrap(firsts)
-        )
 
     def picked(self, axes: Sequence[int]) -> Tensor:
         """A copy of the indices along `axes`."""
@@ -124,6 +117,12 @@ class Pattern:
 
     def has_entries_of(self, other: Pattern) -> bool:
         return self.indices is other.indices and self.sizes == other.sizes
+
+
+def merged_entries(indices: Array, like: Pattern) -> Merged:
+    """The distinct places among `indices`, which are within the sizes of `like`."""
+    places, numbers, firsts = sparse_kernels.merged(indices, like.sizes)
+    return Merged(Pattern(wrap(places), like.sizes, True, sparse_coo, like.index_dtype), wrap(numbers), wrap(firsts))
 
 
 def equal_pairs(left: Tensor, right: Tensor, sizes: Shape) -> tuple[Tensor, Tensor]:

@@ -15,7 +15,7 @@ from pullback._ops.indexing.subscripts import put_add, take
 from pullback._ops.overriding import Op
 from pullback._ops.shape.joining import _cat
 from pullback._ops.sparse.construction import relaid, to_dense
-from pullback._ops.sparse.pattern import Pattern, equal_pairs
+from pullback._ops.sparse.pattern import Pattern, equal_pairs, merged_entries
 from pullback._ops.sparse.tensor import (
     SparseTensor,
     assembled,
@@ -118,7 +118,7 @@ def _sparse_sum(op: Primitive, args: tuple[Any, ...]) -> Tensor:
     values = _cat(0, stored(first), _term(op, args, 1, added))
     indices = kernels.concatenate(1, left.indices._array, right.indices._array)
     if left.is_coalesced or right.is_coalesced:  # or else a running sum would grow without end
-        return relaid(*merged_values(left.merging(indices), values), left.layout)
+        return relaid(*merged_values(merged_entries(indices, left), values), left.layout)
     return relaid(Pattern(wrap(indices), left.sizes, False, sparse_coo, left.index_dtype), values, left.layout)
 
 
