@@ -578,6 +578,14 @@ def function_transforms():
 
 
 @skipped
+def size_that_is_made_and_sliced():
+    lengths = [1, 2, 3]
+    yield lambda x: x.view(torch.Size(lengths)[1:]).sum(0)
+    lengths[:] = 1, 3, 2
+    yield
+
+
+@skipped
 def custom_function_inside_a_step():
     class Rounded(torch.autograd.Function):
         slope = 1.0

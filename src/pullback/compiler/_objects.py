@@ -81,7 +81,7 @@ def is_constant(value: Any) -> bool:
 
 def hides_state(cls: type) -> bool:
     """Whether this class, leaving its bases aside, gives instances a state that is not in their attributes."""
-    if cls in OPEN_CLASSES:
+    if cls in OPEN_CLASSES or cls is Size:  # whose one compiled method only reads the tuple
         return False
     return cls.__module__ == "weakref" or any(_is_c_method_of(cls, value) for value in vars(cls).values())
 
