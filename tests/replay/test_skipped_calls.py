@@ -37,6 +37,21 @@ def test_arguments_that_become_aliases():
     assert twins(run).skipped >= 12
 
 
+def test_fourier_transforms():
+    def run():
+        weight = torch.randn(6, 5, dtype=torch.cfloat, requires_grad=True)
+
+        @torch.compile
+        def function(x):
+            spectrum = torch.fft.rfft2(x) * weight * torch.fft.rfftfreq(8)
+            loss = torch.fft.fftshift(torch.fft.irfft2(spectrum))[0].square().sum()
+            return torch.autograd.grad(loss, weight)
+
+        return [function(torch.randn(6, 8)) for _ in range(CALLS)]
+
+    assert twins(run).skipped == CALLS - 3
+
+
 def test_result_that_views_the_base_of_an_argument():
     def run():
         function, weight = torch.compile(lambda x: x.view(2, 2)), torch.ones(2, requires_grad=True)

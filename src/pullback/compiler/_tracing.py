@@ -32,7 +32,7 @@ def _ours(names: str) -> tuple[str, ...]:
 _PURE = _ours("""
     _core. _kernels. _lazy. _ops. _transforms. _tensor_api.construction. _tensor_api.history. _tensor_api.publication.
     _tensor_api.interchange. _tensor_api.settings._assert _tensor_api.settings._check _absent.never _absent.no_effect
-    _absent.unchanged autograd._ autograd.forward_ad. autograd.functional. autograd.variable. compiler. func.
+    _absent.unchanged autograd._ autograd.forward_ad. autograd.functional. autograd.variable. compiler. fft. func.
     linalg. nn._top_level. nn.functional. nn.grad. nn.init. special.
 """)
 # Those that also read the attributes of their objects, and tables of their own.
