@@ -58,6 +58,18 @@ def test_other_dtypes(call, dtype):
     assert_close(evaluate(torch, call, inputs).to_dense(), evaluate(torch, dense_call(call), inputs, True))
 
 
+@pytest.mark.parametrize(
+    "call",
+    listed("B.float(); B.sum(); B.sum(0); B * 2; B / 2; B + F; F.add(B, alpha=3); B + B.long(); t.cat([F, B]); B + B"),
+)
+def test_true_twice_in_one_place_counts_once(call):
+    flags = torch.sparse_coo_tensor([[0, 0, 1], [1, 1, 0]], [True, True, True])
+    numbers = torch.sparse_coo_tensor([[0, 0, 1], [1, 1, 0]], [1.0, 2.0, 4.0])
+    found = eval(call, {"t": torch, "B": flags, "F": numbers})
+    dense = {"t": torch, "B": flags.to_dense(), "F": numbers.to_dense()}
+    assert_close(found.to_dense(), eval(call, dense))
+
+
 def test_complex_values():
     def product(v, x):
         return torch.sparse_coo_tensor([[1, 0, 1], [0, 1, 0]], v).sin() @ x

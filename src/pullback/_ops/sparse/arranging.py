@@ -15,7 +15,16 @@ from pullback._ops.indexing.subscripts import nonzero, take
 from pullback._ops.shape import joining
 from pullback._ops.sparse.construction import relaid
 from pullback._ops.sparse.pattern import Pattern, equal_pairs
-from pullback._ops.sparse.tensor import SparseTensor, assembled, is_sparse, not_offered, offer, pattern_of, stored
+from pullback._ops.sparse.tensor import (
+    SparseTensor,
+    assembled,
+    countable,
+    is_sparse,
+    not_offered,
+    offer,
+    pattern_of,
+    stored,
+)
 
 
 def _replaced(items: Sequence[Any], place: int, *new: Any) -> list[Any]:
@@ -74,6 +83,8 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     if not all(map(is_sparse, tensors)):
         raise NotImplementedError(not_offered("cat() with a dense tensor"))
+    if len({each.dtype for each in tensors}) > 1:
+        tensors = [countable(each) for each in tensors]
     first, patterns = tensors[0], [pattern_of(each) for each in tensors]
     axis, rank = axis_of(dim, first.ndim), len(patterns[0].sizes)
     if len({(len(pattern_of(each).sizes), *_replaced(each.shape, axis, 0)) for each in tensors}) > 1:

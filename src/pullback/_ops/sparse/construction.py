@@ -25,6 +25,7 @@ from pullback._ops.sparse.pattern import Pattern
 from pullback._ops.sparse.tensor import (
     SparseTensor,
     assembled,
+    countable,
     distinct,
     is_sparse,
     merged_values,
@@ -504,7 +505,8 @@ def _copied(op: Primitive, args: tuple[Any, ...], in_place: bool) -> Any:
     rounds = (
         op.is_cast and not args[1].is_differentiable and args[1] is not dtypes.promote_types(args[0].dtype, args[1])
     )
-    pattern, values = distinct(args[0]) if rounds else (pattern_of(args[0]), stored(args[0]))
+    input = countable(args[0]) if op.is_cast and args[1] is not dtypes.bool else args[0]
+    pattern, values = distinct(input) if rounds else (pattern_of(input), stored(input))
     values = op(values, *args[1:])
     return assembled(pattern.to(values._device), values)
 

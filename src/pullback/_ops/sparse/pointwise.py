@@ -19,6 +19,7 @@ from pullback._ops.sparse.pattern import Pattern, equal_pairs
 from pullback._ops.sparse.tensor import (
     SparseTensor,
     assembled,
+    countable,
     distinct,
     is_sparse,
     merged_values,
@@ -109,11 +110,13 @@ def _term(op: Primitive, args: tuple[Any, ...], place: int, values: Tensor) -> T
 
 def _sparse_sum(op: Primitive, args: tuple[Any, ...]) -> Tensor:
     first, second = args[:2]
+    if is_mixed := first.dtype is not second.dtype:
+        first, second = countable(first), countable(second)
     left, right = _alike_patterns(op.name, first, second)
     if left.has_entries_of(right):
         return assembled(left, op(stored(first), stored(second), *args[2:]))
     added = stored(second)
-    if first.dtype is not second.dtype:
+    if is_mixed:
         added = added.to(dtypes.promote_types(first.dtype, second.dtype))
     values = _cat(0, stored(first), _term(op, args, 1, added))
     indices = kernels.concatenate(1, left.indices._array, right.indices._array)
@@ -148,6 +151,7 @@ def _sparse_product(first: Tensor, second: Tensor) -> Tensor:
 
 def _scaled(op: Primitive, sparse: Tensor, factor: Any) -> Tensor:
     """A product, or a quotient, is zero wherever nothing is stored, whatever `factor` holds there."""
+    sparse = countable(sparse)
     if not _is_scalar(factor):
         if not broadcasts(factor.shape, sparse.shape):
             if errors.broadcast_mismatch(op.name, [sparse.shape, factor.shape]) is None:

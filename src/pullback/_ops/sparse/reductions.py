@@ -16,6 +16,7 @@ from pullback._ops.sparse.construction import relaid
 from pullback._ops.sparse.pattern import Pattern
 from pullback._ops.sparse.tensor import (
     assembled,
+    countable,
     distinct,
     is_sparse,
     merged_values,
@@ -36,7 +37,7 @@ def _require_sparse(name: str, input: Tensor) -> None:
 
 @offer(name="sum")
 def total(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    input = input if dtype is None else input.to(dtype)
+    input = countable(input) if dtype is None else input.to(dtype)
     pattern, values, axes = pattern_of(input), stored(input), axes_of(dim, input.ndim)
     rank = len(pattern.sizes)
     dense_axes = [axis - rank + 1 for axis in axes if axis >= rank]

@@ -345,6 +345,13 @@ def distinct(tensor: Tensor) -> tuple[Pattern, Tensor]:
     return (pattern, values) if pattern.is_coalesced else merged_values(pattern.merged, values)
 
 
+def countable(tensor: Tensor) -> Tensor:
+    """The same tensor, with values that may be widened one by one. True twice in one place is still 1, and not 2."""
+    if tensor.dtype is dtypes.bool and not pattern_of(tensor).is_coalesced:
+        return assembled(*distinct(tensor))
+    return tensor
+
+
 def values_at(tensor: Tensor, pattern: Pattern) -> Tensor:
     """The elements of a dense or sparse tensor at the entries of `pattern`."""
     if not is_sparse(tensor):
