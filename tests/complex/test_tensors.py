@@ -308,6 +308,8 @@ def test_a_large_triangular_system_whose_rows_cannot_be_scaled():
 def test_a_spectrum_that_fails_names_a_public_function():
     with pytest.raises(torch.linalg.LinAlgError, match=r"linalg\.eigh"):
         torch.linalg.eigvalsh(torch.full((18, 18), math.nan + 0j, requires_grad=True))
+    with pytest.raises(torch.linalg.LinAlgError, match=r"linalg\.eigvals:"):
+        torch.linalg.eigvals(torch.full((18, 18), math.nan, requires_grad=True))
 
 
 @pytest.mark.host
@@ -333,6 +335,7 @@ def test_three_derivatives_of_the_eigenvalues_of_large_float32_matrices():
         assert single.dtype == torch.float32 and (single - double).norm() < 1e-4 * double.norm()
 
 
+@pytest.mark.host
 def test_eigenvalues_that_come_in_another_order_are_paired_one_to_one():
     old, new = torch.tensor([[1j], [2], [2], [-1j]]), torch.tensor([[2.001], [-1j], [1j], [1.998]])
     assert _paired(old, new).tolist() == [2, 0, 3, 1]

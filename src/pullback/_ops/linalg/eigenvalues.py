@@ -96,6 +96,7 @@ _single_eigvals = matrix_op(
     gives="n*, nn*",
     takes_complex=True,
     node="LinalgEigBackward0",
+    public_name="eigvals",
 )
 
 
