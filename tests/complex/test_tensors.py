@@ -11,7 +11,6 @@ from replay_modes import twins
 
 import pullback as torch
 from pullback import nn
-from pullback._ops.linalg.eigenvalues import _paired
 from pullback.autograd import grad, gradcheck
 
 
@@ -308,7 +307,7 @@ def test_a_large_triangular_system_whose_rows_cannot_be_scaled():
 def test_a_spectrum_that_fails_names_a_public_function():
     with pytest.raises(torch.linalg.LinAlgError, match=r"linalg\.eigh"):
         torch.linalg.eigvalsh(torch.full((18, 18), math.nan + 0j, requires_grad=True))
-    with pytest.raises(torch.linalg.LinAlgError, match=r"linalg\.eigvals:"):
+    with pytest.raises(torch.linalg.LinAlgError, match=r"linalg\.eig:"):
         torch.linalg.eigvals(torch.full((18, 18), math.nan, requires_grad=True))
 
 
@@ -335,12 +334,6 @@ def test_three_derivatives_of_the_eigenvalues_of_large_float32_matrices():
         assert single.dtype == torch.float32 and (single - double).norm() < 1e-4 * double.norm()
 
 
-@pytest.mark.host
-def test_eigenvalues_that_come_in_another_order_are_paired_one_to_one():
-    old, new = torch.tensor([[1j], [2], [2], [-1j]]), torch.tensor([[2.001], [-1j], [1j], [1.998]])
-    assert _paired(old, new).tolist() == [2, 0, 3, 1]
-
-
 @pytest.mark.parametrize(("angle", "tolerance"), [(1e-3, 2e-7), (3.0, 2e-6), (1e4, 2e-7)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
 def test_the_exponential_of_a_large_matrix_is_accurate_at_any_norm(angle, tolerance, dtype):
@@ -350,3 +343,25 @@ def test_the_exponential_of_a_large_matrix_is_accurate_at_any_norm(angle, tolera
     rotation = torch.cat([torch.cat([cos, -sin], 1), torch.cat([sin, cos], 1)])
     found = torch.linalg.matrix_exp(generator)
     assert found.dtype == dtype and (found - rotation).abs().max() < tolerance
+
+
+def second_derivative_of_squared_eigenvalues(A, direction):
+    """They add up to the trace of A @ A, so it is twice the transpose of `direction`."""
+    (slope,) = grad(torch.linalg.eigvals(A.requires_grad_()).square().sum().real, A, create_graph=True)
+    return grad(slope, A, direction)[0]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("side", [6, 24])
+def test_a_repeated_eigenvalue_with_skewed_vectors_gives_no_wrong_number(side, dtype):
+    torch.manual_seed(0)
+    basis, direction = torch.randn(2, 20, side, side, dtype=torch.float64)
+    values = torch.randn(20, 1, side, dtype=torch.float64)
+    values[..., 1] = values[..., 0]
+    A = (basis * values @ basis.inverse()).to(dtype)
+    assert not second_derivative_of_squared_eigenvalues(A, direction.to(dtype)).isfinite().all((1, 2)).any()
+
+
+def test_distinct_eigenvalues_of_a_badly_scaled_matrix_have_a_second_derivative():
+    A, direction = torch.tensor([[1.0, 2e8], [1e-8, 3.0]]), torch.tensor([[1.0, 1e8], [2e-8, -1.0]])
+    assert torch.allclose(second_derivative_of_squared_eigenvalues(A, direction), 2 * direction.T, rtol=1e-4, atol=0)

@@ -3,7 +3,6 @@
 from op_checks import sample
 
 from pullback._ops.linalg.decompositions import _spectrum
-from pullback._ops.linalg.eigenvalues import _single_eigvals
 
 
 def of_pairs(name, function, *shapes, **options):
@@ -48,13 +47,6 @@ of_pairs(  # only large matrices of complex64 reach this primitive
     "spectrum",
     lambda t, z: [_spectrum(z[:2] + z[:2].mH, "L")[0], _spectrum(z, None)[0]],
     (3, 2),
-    stretches=False,
-    like_pytorch=False,
-)
-of_pairs(  # and only large ones of float32 this one
-    "single eigvals",
-    lambda t, z: _single_eigvals(z.real + z.imag)[0].exp().sum(-1).real,
-    (2, 3, 3),
     stretches=False,
     like_pytorch=False,
 )

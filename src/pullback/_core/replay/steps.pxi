@@ -100,7 +100,7 @@ cdef str obstacle_in(ThreadState state, int flags):
     if state.observer is not None:
         return "checkpointing, a profiler, anomaly detection or explain is watching"
     if flags & OFF_HOST:
-        return "a tensor is not on the CPU"
+        return "a tensor is sparse, or is not on the CPU"
     if state.watch is not None:
         return "it is inside a custom Function"
     if flags & ~PLAIN_FLAGS or state.levels:

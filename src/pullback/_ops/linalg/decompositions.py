@@ -136,16 +136,19 @@ def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     return columns - Y @ substitute(coupling, tau.unsqueeze(-1) * (Y.mH @ columns), True, True)
 
 
-def over_gaps(numerator: Tensor, values: Tensor, sign: int = -1) -> Tensor:
+def over_gaps(numerator: Tensor, values: Tensor, sign: int = -1, uncertainty: Tensor | None = None) -> Tensor:
     """numerator[i, j] / (values[j] + sign * values[i]) off the diagonal.
 
     A gap that is only rounding error counts as zero, since a quotient of two errors would pass for a gradient.
+    Each value may have an `uncertainty` beyond its own rounding.
     """
     gaps, on_diagonal = values.unsqueeze(-2) + sign * values.unsqueeze(-1), identity_like(numerator) == 1
     if not values.numel():
         return numerator
     sizes = constant(values).abs().unsqueeze(-1)
     noise = 2 * finfo(values.dtype).eps * (sizes + sizes.mT) + 8 * finfo(float).eps * sizes.amax(-2, True)
+    if uncertainty is not None:
+        noise = noise + uncertainty.unsqueeze(-1) + uncertainty.unsqueeze(-2)
     gaps = gaps.masked_fill(gaps.abs() <= noise, 0).masked_fill(on_diagonal, 1)
     return numerator.masked_fill(on_diagonal, 0) / gaps
 

@@ -106,7 +106,6 @@ def matrix_op(
     gives: str,
     failure: str = "",
     is_native: bool = False,
-    public_name: str = "",
     **options: Any,
 ) -> Primitive:
     """A primitive on the last two axes of its operands, whose other axes broadcast.
@@ -117,7 +116,6 @@ def matrix_op(
 
     With `failure`, the last result is LAPACK's status, and the last argument says whether to raise that message for it.
     If the op `is_native`, `reference` gets only other devices and dtypes, and singular or badly scaled matrices.
-    An error of LAPACK names the function `public_name`, for an op that is only one way to compute that.
     """
 
     def results(A: Array, *others: Any) -> Any:
@@ -137,7 +135,7 @@ def matrix_op(
         try:
             found = reference(xp, *(args[:-1] if failure else args))
         except np.linalg.LinAlgError as error:
-            raise LinAlgError(f"linalg.{public_name or name}: {error}") from None
+            raise LinAlgError(f"linalg.{name}: {error}") from None
         if failure and args[-1]:
             _require_success(name, found[-1], failure)
         return found
