@@ -9,6 +9,14 @@
 #define JOIN(a, b) a##b
 #define DUCC_FOR(isa) JOIN(ducc_, isa)
 #define DUCC0_NAMESPACE DUCC_FOR(ISA)
+
+// Told that this is not libstdc++, ducc uses its own vector types, as on every other platform. They compile in half the
+// time of std::experimental::simd.
+#pragma push_macro("__GLIBCXX__")
+#undef __GLIBCXX__
+#include <ducc0/infra/simd.h>
+#pragma pop_macro("__GLIBCXX__")
+
 #include <ducc0/fft/fft1d_impl.h>
 
 #include "simd/vector.h"
