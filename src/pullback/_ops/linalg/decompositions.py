@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pullback import _kernels as kernels
 from pullback._core import Primitive, Tensor
 from pullback._core.define import constant
 from pullback._core.dtypes import complex64
@@ -267,7 +266,8 @@ def _spectrum_slope(g: Tensor, A: Tensor, U: Tensor, Vh: Tensor, triangle: str |
 _spectrum_backward = backward_kernel(
     Kernel(
         "spectrum_backward",
-        lambda xp, g, A, U, Vh, triangle: kernels.matmul(U * g[..., None, :], Vh, False, False),
+        # On NumPy's threads, which spin for a while after LAPACK and would take cores from ours.
+        lambda xp, g, A, U, Vh, triangle: xp.matmul(U * g[..., None, :], Vh),
         spec=specs.like(1),
     ),
     "grad A U Vh triangle",

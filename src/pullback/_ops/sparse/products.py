@@ -25,6 +25,7 @@ from pullback._ops.linalg import products as dense_products
 from pullback._ops.nn.shortcuts import native_kernel, tried_first
 from pullback._ops.pointwise.comparison import selected
 from pullback._ops.shape.views import reshaped
+from pullback._ops.shells import shell_of
 from pullback._ops.sparse.pattern import Pattern, equal_pairs
 from pullback._ops.sparse.tensor import (
     SparseTensor,
@@ -84,7 +85,7 @@ def _require_factors(first: Tensor, second: Tensor) -> None:
     if first.dtype is not second.dtype:
         require_same_dtype("mm", first, second)
     for factor in (first, second):
-        if isinstance(factor, SparseTensor) and len(pattern_of(factor).sizes) < factor.ndim:
+        if isinstance(factor, SparseTensor) and shell_of(factor).values.ndim > 1:
             raise NotImplementedError(not_offered("a product with dense dimensions"))
 
 
@@ -167,6 +168,7 @@ def _plain_winners(
 
     The first of equal terms wins, and so does the first NaN.
     """
+    values, dense = constant(values), constant(dense)
     values = values.double() if values.is_floating_point() else values  # so that no term overflows or vanishes
     terms, count = values[:, None] * take(dense, 0, columns), len(values)
     spread, reduce = rows[:, None].expand(terms.shape), "amax" if is_maximum else "amin"
@@ -198,9 +200,7 @@ def _extreme_terms(sparse: Tensor, dense: Tensor, is_maximum: bool) -> Tensor:
     pattern, values = distinct(sparse)
     if not pattern.count or not dense.shape[1]:
         return sparse_product(values, dense, *pattern.axes, pattern.sizes[0])
-    entries, columns, has_terms = _winners(
-        constant(values), constant(dense), *pattern.axes, pattern.sizes[0], is_maximum
-    )
+    entries, columns, has_terms = _winners(values, dense, *pattern.axes, pattern.sizes[0], is_maximum)
     return selected(take(values, 0, entries) * gathered(dense, 0, columns), has_terms)
 
 
