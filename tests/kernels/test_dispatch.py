@@ -162,6 +162,14 @@ def test_contains_nan(shape, dtype, rng):
         assert contains_nan(x)
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_an_imaginary_part_that_is_not_finite(dtype):
+    z = np.ones((4, 6), dtype)
+    z[1, 2], z[3, 3] = complex(0, np.inf), complex(0, np.nan)
+    assert [contains_nan(part) for part in (z, z[:, ::2], z[:0])] == [True, False, False]
+    assert [contains_nan(part, True) for part in (z[:, ::2], z[::2])] == [True, False]
+
+
 def test_arrays_that_cannot_hold_nan():
     assert not any(contains_nan(x) for x in (np.ones(3, np.int64), np.ones(3, np.int8), np.empty((0, 3))))
 

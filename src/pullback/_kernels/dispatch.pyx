@@ -18,6 +18,7 @@ import numpy as np
 
 from pullback._kernels import specs
 from pullback._kernels.device import HOST
+from pullback._kernels.reference.complex import parts_of as complex_parts
 
 cnp.import_array()
 
@@ -211,6 +212,8 @@ cpdef object read(object array):
 
 
 def _any_nan(xp, x, or_infinity):
+    if xp is np and x.dtype.kind == "c" and (found := native_has_nan(complex_parts(x), or_infinity)) >= 0:
+        return np.bool_(found)
     return ~xp.isfinite(x).all() if or_infinity else (x != x).any()
 
 
