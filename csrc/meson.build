@@ -44,6 +44,8 @@ kernel_sources = files(
 )
 
 ducc = subproject('ducc', required: get_option('ducc'))
+# -O3 doubles the speed of a single line, for which ducc has scalar loops. With sanitizers it would take many minutes.
+ducc_level = get_option('b_sanitize') == 'none' ? '-O3' : '-O0'
 fourier_binding = ducc.found() ? ['binding/fourier.cpp'] : []
 
 # Oldest first: of an inline function that several builds share, the linker keeps the first copy, which all can run.
@@ -75,12 +77,11 @@ foreach instruction_set : instruction_sets
     pic: true,
   )
   if ducc.found()
-    # -O3 doubles the speed of a single line, for which ducc has scalar loops.
     kernel_builds += static_library(
       'fourier_' + instruction_set[0],
       'kernels/fft_plan.cpp',
       'kernels/fourier.cpp',
-      cpp_args: kernel_args + ['-O3'] + instruction_set[1] + ['-DISA=' + instruction_set[0]],
+      cpp_args: kernel_args + [ducc_level] + instruction_set[1] + ['-DISA=' + instruction_set[0]],
       dependencies: ducc.get_variable('headers'),
       gnu_symbol_visibility: 'inlineshidden',
       pic: true,
