@@ -235,8 +235,7 @@ PyObject* sum(Planner& planner) {
     return planner.run(x.elements(), sum_lines, split, planner.contiguous(x), planner.output(x.type, shape));
 }
 
-// A complex product is a real one. Each row of a is read as 2k real numbers, and each row of b is followed by i times
-// itself:
+// A complex product is a real one. A row of a is read as 2k reals, and each row of b is followed by i times itself:
 //     (x + iy) b = x b + y (i b)
 template <class T>
 struct ComplexProduct {
